@@ -1,0 +1,277 @@
+/* Kiln compiles ONNX models into fused GPU kernels and runs them.
+ *
+ * Errors    A call that can fail returns a kiln_status; kiln_error_message() then names the cause.
+ * Options   Zero is the default of every field, and a null options pointer means all defaults.
+ * Ownership What a call hands out through a `**` argument is the caller's, to be freed with the matching
+ *           kiln_*_free, which accepts null. An engine lives on until its last model and tensor are freed.
+ * Threads   Any call may come from any thread. An engine has one queue, so its runs execute in turn. Do not
+ *           free an object while another thread is using it. */
+#ifndef KILN_H
+#define KILN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define KILN_API __attribute__((visibility("default")))
+#else
+#define KILN_API
+#endif
+
+#define KILN_VERSION "0.1.0"
+#define KILN_MAX_RANK 12
+
+/* ---- Errors ---- */
+
+typedef enum kiln_status {
+    KILN_OK,
+    KILN_ERROR_ARGUMENT,    /* a wrong name, type, shape or option */
+    KILN_ERROR_FILE,        /* a file cannot be read or written */
+    KILN_ERROR_MODEL,       /* the model is damaged or breaks ONNX's rules */
+    KILN_ERROR_UNSUPPORTED, /* the model is valid, but Kiln or this device cannot run it */
+    KILN_ERROR_DEVICE,      /* the device is absent, or its driver or compiler failed */
+    KILN_ERROR_MEMORY,      /* host or device memory ran out */
+    KILN_ERROR_DATA,        /* a run met an index that is out of range */
+} kiln_status;
+
+/* Why this thread's last failed call failed. Valid until its next call into Kiln. */
+KILN_API const char *kiln_error_message(void);
+
+/* ---- Element types, numbered as in ONNX ---- */
+
+typedef enum kiln_type {
+    KILN_UNDEFINED,
+    KILN_FLOAT32,
+    KILN_UINT8,
+    KILN_INT8,
+    KILN_UINT16,
+    KILN_INT16,
+    KILN_INT32,
+    KILN_INT64,
+    KILN_STRING, /* named in descriptions; no tensor holds it */
+    KILN_BOOL,
+    KILN_FLOAT16,
+    KILN_FLOAT64,
+    KILN_UINT32,
+    KILN_UINT64,
+    KILN_COMPLEX64,  /* named in descriptions; no tensor holds it */
+    KILN_COMPLEX128, /* named in descriptions; no tensor holds it */
+    KILN_BFLOAT16,
+} kiln_type;
+
+/* NumPy's name for the type, such as "float32". */
+KILN_API const char *kiln_type_name(kiln_type type);
+/* Bits in one element, or 0 for a type that no tensor can hold. */
+KILN_API int kiln_type_bits(kiln_type type);
+
+typedef struct kiln_shape {
+    int rank;
+    int64_t dims[KILN_MAX_RANK];
+} kiln_shape;
+
+/* ---- Devices ---- */
+
+#define KILN_UNKNOWN (-1)
+
+/* What the driver says of a device. A number or flag is KILN_UNKNOWN where its API cannot tell. */
+typedef struct kiln_device_info {
+    char id[32]; /* as kiln_engine_options.device takes it: "cuda:0", "cpu" */
+    char name[256];
+    bool software; /* emulates a GPU on the CPU, and so is never chosen by "auto" */
+    int64_t cores_count;
+    int64_t core_frequency; /* MHz */
+    int64_t max_work_group_size;
+    int64_t max_local_mem_size;
+    int64_t max_global_mem_size;
+    int64_t max_alloc_mem_size;
+    int64_t max_image2d_width;
+    int64_t max_image2d_height;
+    int supports_fp16;
+    int supports_fp16_denorms;
+    int supports_subgroups_short; /* 16-bit subgroup operations */
+    int supports_image;
+    int supports_imad;  /* packed int8 dot product */
+    int supports_immad; /* int8 matrix unit */
+} kiln_device_info;
+
+typedef struct kiln_device_list {
+    size_t count;
+    kiln_device_info *devices;
+    size_t note_count;
+    char **notes; /* for each API that offers no device: why, and what to install */
+} kiln_device_list;
+
+KILN_API kiln_status kiln_device_list_create(kiln_device_list **list);
+KILN_API void kiln_device_list_free(kiln_device_list *list);
+
+/* ---- Engine: one device and its queue ---- */
+
+typedef struct kiln_engine kiln_engine;
+
+typedef enum kiln_log_level {
+    KILN_LOG_ADVICE, /* worth showing to a person: what "auto" took, what to install for more speed */
+    KILN_LOG_DETAIL, /* compile and cache events */
+} kiln_log_level;
+
+/* The most specialised matrix instructions that kernels may use. Lower tiers are for testing and comparing. */
+typedef enum kiln_tier {
+    KILN_TIER_BEST,
+    KILN_TIER_MMA,      /* what CUDA's sm_80 has: mma.sync and cp.async */
+    KILN_TIER_PORTABLE, /* no matrix units */
+} kiln_tier;
+
+typedef struct kiln_engine_options {
+    /* "auto" (the default), "cuda", "opencl", "cpu" or "reference", with ":N" for an index. */
+    const char *device;
+    /* The folder for compiled kernels. The default is $KILN_CACHE, else "kiln" in the user's cache folder. */
+    const char *cache;
+    /* A folder that receives the source of each generated kernel. */
+    const char *sources_dumps_dir;
+    kiln_tier tier;
+    /* Called with one line for each event, by one thread at a time. It must not call into Kiln. */
+    void (*log)(void *log_data, kiln_log_level level, const char *line);
+    void *log_data;
+} kiln_engine_options;
+
+KILN_API kiln_status kiln_engine_create(const kiln_engine_options *options, kiln_engine **engine);
+KILN_API void kiln_engine_free(kiln_engine *engine);
+KILN_API const kiln_device_info *kiln_engine_device(const kiln_engine *engine);
+/* Returns once all queued runs have ended. KILN_ERROR_DATA if one of them met a bad index. */
+KILN_API kiln_status kiln_engine_wait(kiln_engine *engine);
+
+/* ---- Tensors: dense, row-major, in the device's memory ---- */
+
+typedef struct kiln_tensor kiln_tensor;
+
+/* Copies the elements from `data` on the host, or leaves them undefined if it is null. */
+KILN_API kiln_status kiln_tensor_create(kiln_engine *engine, kiln_type type, const kiln_shape *shape,
+                                        const void *data, kiln_tensor **tensor);
+/* The same from a serialised ONNX TensorProto, as in a test-data folder's .pb files. */
+KILN_API kiln_status kiln_tensor_from_onnx(kiln_engine *engine, const void *bytes, size_t size,
+                                           kiln_tensor **tensor);
+KILN_API void kiln_tensor_free(kiln_tensor *tensor);
+KILN_API kiln_type kiln_tensor_type(const kiln_tensor *tensor);
+KILN_API const kiln_shape *kiln_tensor_shape(const kiln_tensor *tensor);
+KILN_API size_t kiln_tensor_bytes(const kiln_tensor *tensor);
+/* Both copy the whole tensor, after the runs queued so far. `size` must be kiln_tensor_bytes(). Reading waits
+ * as kiln_engine_wait does. */
+KILN_API kiln_status kiln_tensor_write(kiln_tensor *tensor, const void *data, size_t size);
+KILN_API kiln_status kiln_tensor_read(const kiln_tensor *tensor, void *data, size_t size);
+
+/* ---- Descriptions: what a model file holds ---- */
+
+typedef struct kiln_value_info {
+    const char *name;
+    kiln_type type;
+    kiln_shape shape;                     /* KILN_UNKNOWN for a free dimension, or as the rank if not given */
+    const char *dim_names[KILN_MAX_RANK]; /* null unless a free dimension is named */
+} kiln_value_info;
+
+typedef struct kiln_node_info {
+    const char *name; /* may be empty */
+    const char *domain; /* empty for ONNX's default domain */
+    const char *op;
+    size_t output_count;
+    const char *const *outputs; /* an omitted output is empty */
+} kiln_node_info;
+
+typedef struct kiln_opset_info {
+    const char *domain;
+    int64_t version;
+} kiln_opset_info;
+
+typedef struct kiln_description {
+    size_t input_count, output_count, node_count, opset_count, unsupported_count;
+    const kiln_value_info *inputs; /* those that need a value: weights are not among them */
+    const kiln_value_info *outputs;
+    const kiln_node_info *nodes; /* of the main graph, each after those that it reads */
+    const kiln_opset_info *opsets;
+    const char *const *unsupported; /* a line for each operator or type that Kiln cannot run */
+    uint64_t weight_bytes;
+} kiln_description;
+
+/* Needs no device, and succeeds on a model that Kiln cannot run. */
+KILN_API kiln_status kiln_description_load(const char *path, kiln_description **description);
+KILN_API void kiln_description_free(kiln_description *description);
+
+/* ---- Models ---- */
+
+typedef struct kiln_model kiln_model;
+
+/* Inputs and outputs keep the file's types under every precision. */
+typedef enum kiln_precision {
+    KILN_PRECISION_MODEL, /* at least as exact as the file's types ask */
+    KILN_PRECISION_TF32,  /* products may round float32 operands to TF32 */
+    KILN_PRECISION_FP16,  /* float32 weights and activations may be held as float16; sums stay float32 */
+    KILN_PRECISION_BF16,  /* the same with bfloat16 */
+} kiln_precision;
+
+typedef struct kiln_model_options {
+    kiln_precision precision;
+    /* Compile anew for each input shape, with literal sizes. By default one program serves many shapes. */
+    bool fixed_shapes;
+    /* For a model loaded from memory: the folder that holds its external data. */
+    const char *data_folder;
+} kiln_model_options;
+
+/* The file and its external data are mapped, and must not change until the model is freed. */
+KILN_API kiln_status kiln_model_load(kiln_engine *engine, const char *path, const kiln_model_options *options,
+                                     kiln_model **model);
+/* Copies `bytes`. */
+KILN_API kiln_status kiln_model_load_memory(kiln_engine *engine, const void *bytes, size_t size,
+                                            const kiln_model_options *options, kiln_model **model);
+KILN_API void kiln_model_free(kiln_model *model);
+/* Owned by the model. */
+KILN_API const kiln_description *kiln_model_description(const kiln_model *model);
+
+typedef struct kiln_binding {
+    const char *name;
+    kiln_tensor *tensor;
+} kiln_binding;
+
+/* Queues one run, compiling first if these shapes need it, and returns without waiting.
+ *
+ * `inputs` holds each of the model's inputs, in any order. `outputs` names the values wanted: any of the
+ * model's outputs, or of its nodes'. An output whose tensor is null receives a new one, which the caller
+ * frees; any other must have the right type and shape. Passing the same tensors again is fastest. */
+KILN_API kiln_status kiln_model_run(kiln_model *model, const kiln_binding *inputs, size_t input_count,
+                                    kiln_binding *outputs, size_t output_count);
+
+typedef struct kiln_model_stats {
+    size_t kernels;      /* dispatched by the last run */
+    size_t programs;     /* compiled so far: each serves a range of shapes */
+    size_t device_bytes; /* held for weights and intermediates */
+} kiln_model_stats;
+
+KILN_API kiln_model_stats kiln_model_get_stats(kiln_model *model);
+
+/* ---- Profiles ---- */
+
+typedef struct kiln_kernel_profile {
+    const char *name;
+    const char *detail; /* its sizes and schedule */
+    const char *nodes;  /* the ONNX nodes that it holds, separated by ", " */
+    double microseconds; /* what it adds to a run */
+    double flops;        /* of its products */
+    double bytes;        /* the least it must read and write */
+} kiln_kernel_profile;
+
+typedef struct kiln_profile {
+    size_t kernel_count;
+    const kiln_kernel_profile *kernels; /* in the order of a run */
+} kiln_profile;
+
+/* Runs as kiln_model_run does, several times over, and times each kernel. */
+KILN_API kiln_status kiln_model_profile(kiln_model *model, const kiln_binding *inputs, size_t input_count,
+                                        kiln_binding *outputs, size_t output_count, kiln_profile **profile);
+KILN_API void kiln_profile_free(kiln_profile *profile);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,99 @@
+/* One small vtable for each API. A device knows buffers, kernels and dispatches, and no operator.
+ *
+ * Arguments are checked above it, and calls on one device come one at a time, though from any thread. All work
+ * goes through one queue, in order. */
+#pragma once
+
+#include "base/os.h"
+#include "device/target.h"
+
+/* A kernel's source is one whole translation unit whose entry point is `name`. Sources of one dialect can be
+ * joined into one: they share guarded preambles and nothing else.
+ *
+ * Its parameters are `slot_count` buffers, then `size_count` integers of 32 bits, or 64 if `wide`. In CUDA a
+ * buffer is a pointer; in OpenCL it is a cl_mem followed by a cl_ulong offset in bytes. */
+typedef struct kernel {
+    const char *name;
+    const char *source;
+    const struct group *group; /* in place of the source, for DIALECT_HOST */
+    int slot_count, size_count;
+    bool wide;
+    int threads;         /* in a work group, along x */
+    int cluster;         /* work groups in a cluster, along x; 1 for none */
+    size_t shared_bytes; /* asked for at launch, beyond what the source declares */
+    void *handle;        /* the device's, set by `build` */
+} kernel;
+
+typedef struct binding {
+    void *buffer;
+    size_t offset;
+} binding;
+
+typedef struct dispatch {
+    const kernel *kernel;
+    uint32_t groups; /* work groups, along x; at least 1 */
+    const binding *bindings;
+    const int64_t *sizes;
+} dispatch;
+
+/* What an engine lends to its device. */
+typedef struct device_services {
+    pool *pool;
+    const char *cache; /* the folder for compiled kernels, or null */
+    kiln_tier tier;
+    void (*log)(void *log_data, kiln_log_level level, const char *line);
+    void *log_data;
+} device_services;
+
+/* From the calling thread only, not from the pool's. */
+PRINTF(3, 4) void device_log(const device_services *services, kiln_log_level level, const char *format, ...);
+
+typedef struct device_api device_api;
+
+/* The first member of each API's own struct. */
+typedef struct device {
+    const device_api *api;
+    const device_services *services;
+    kiln_device_info info;
+    target target;
+    /* One 32-bit word, zero until a kernel that meets a bad index writes to it. */
+    binding fault;
+} device;
+
+typedef LIST(kiln_device_info) device_infos;
+
+struct device_api {
+    const char *name;
+    /* Adds this API's devices in the order of their indices, or fails with why there are none and what to
+     * install. Called inside arena_try. */
+    kiln_status (*list)(arena *a, device_infos *infos);
+    /* `index` is one that `list` gave. The caller fills in `api`, `services` and `info`. */
+    kiln_status (*open)(int index, const device_services *services, device **opened);
+    void (*close)(device *d);
+
+    /* Buffers are aligned for any access, and `bytes` is never 0. Freeing one that queued work uses is safe. */
+    kiln_status (*allocate)(device *d, size_t bytes, void **buffer);
+    void (*release)(device *d, void *buffer);
+    /* Both come after all queued work, and are done with the host's memory when they return. */
+    kiln_status (*write)(device *d, binding to, const void *from, size_t bytes);
+    kiln_status (*read)(device *d, binding from, void *to, size_t bytes);
+
+    /* Sets each kernel's handle, from the cache or by compiling them side by side. Sets none if it fails. */
+    kiln_status (*build)(device *d, kernel *const *kernels, int count);
+    /* Safe while queued work uses the kernel. */
+    void (*unbuild)(device *d, kernel *k);
+
+    kiln_status (*launch)(device *d, const dispatch *dispatches, int count);
+    /* These three are null if launching anew is as fast as the API gets. */
+    kiln_status (*record)(device *d, const dispatch *dispatches, int count, void **recording);
+    kiln_status (*replay)(device *d, void *recording);
+    void (*discard)(device *d, void *recording);
+
+    /* Waits for all queued work, then takes and clears the fault word. */
+    kiln_status (*wait)(device *d, uint32_t *fault);
+};
+
+extern const device_api cuda_api, opencl_api, cpu_api, reference_api;
+
+/* Opens the device that `id` names, as kiln_engine_options.device does; null is "auto". `services` must outlive it. */
+kiln_status device_open(const char *id, const device_services *services, device **opened);
