@@ -1,0 +1,72 @@
+#include "ir/group.h"
+
+expr ex_read(graph *g, int slot_number, kiln_type storage, int width, expr guard, expr index) {
+    return ex_make(g, (struct expr){.op = OP_READ,
+                                    .type = arith_of(storage),
+                                    .storage = storage,
+                                    .width = width,
+                                    .value.i = slot_number,
+                                    .count = 2,
+                                    .args = (expr[]){guard, index}});
+}
+
+expr ex_result(graph *g, arith type) {
+    return ex_make(g, (struct expr){.op = OP_RESULT, .type = type});
+}
+
+void group_rewrite(group *gr, expr (*change)(expr e, void *data), void *data) {
+    expr *operands[] = {&gr->a, &gr->b, &gr->v, &gr->score};
+    for (int i = 0; i < COUNT(operands); i++)
+        if (*operands[i])
+            *operands[i] = change(*operands[i], data);
+    int kept = 0;
+    EACH (s, gr->stores) {
+        store changed = {.value = change(s->value, data)};
+        changed.place = change(s->place, data);
+        /* A place whose guard has become false is simplified away. */
+        if (!ex_is_constant(changed.place))
+            gr->stores.items[kept++] = changed;
+    }
+    gr->stores.count = kept;
+}
+
+static expr substitute(expr e, void *data) {
+    return ex_substitute(e, data);
+}
+
+void group_substitute(group *gr, const substitution *s) {
+    group_rewrite(gr, substitute, (void *)s);
+}
+
+exprs group_collect(const group *gr, op o) {
+    exprs found = {0};
+    expr operands[] = {gr->a, gr->b, gr->v, gr->score};
+    for (int i = 0; i < COUNT(operands); i++)
+        if (operands[i])
+            ex_collect(operands[i], o, &found);
+    EACH (s, gr->stores) {
+        ex_collect(s->value, o, &found);
+        for (int i = 0; i < s->place->count; i++)
+            ex_collect(s->place->args[i], o, &found);
+    }
+    return found;
+}
+
+expr group_collapse(group *gr, axes *role, int number) {
+    shape extents = axes_extents(role);
+    expr whole = ex_variable(number, shape_count(gr->graph, &extents));
+    indices i = shape_unflatten(&extents, whole);
+    substitution s = {0};
+    for (int d = 0; d < role->rank; d++)
+        s.values[role->at[d]->value.i] = i.at[d];
+    group_substitute(gr, &s);
+    *role = (axes){role->rank > 0, {whole}};
+    return whole;
+}
+
+group *group_clone(const group *gr) {
+    group *copy = COPY(gr->graph->arena, group, gr, 1);
+    copy->stores.items = COPY(gr->graph->arena, store, gr->stores.items, gr->stores.count);
+    copy->stores.capacity = gr->stores.count;
+    return copy;
+}

@@ -1,0 +1,68 @@
+/* A group is the work of one kernel: what the fuser makes, and the evaluator and the kernel generators take.
+ *
+ * In a finished group memory is reached only by OP_READ (of width 1), each role's axes are ordered as memory
+ * is, and the variables of `inner` and `keys` are the only ones numbered from FIRST_INNER. No axis is empty.
+ */
+#pragma once
+
+#include "ir/graph.h"
+
+typedef enum group_kind {
+    /* For each point of `rows`: the folds, each over `inner`, then the stores. A store whose place uses inner
+     * variables is made at each point of `inner`. Maps, reductions, norms, pools and small products. */
+    GROUP_LOOP,
+    /* OP_RESULT at (batch, rows, columns) is the sum over `inner` of a(batch, rows, inner) * b(batch,
+     * columns, inner). The stores use it, and hold no fold. */
+    GROUP_PRODUCT,
+    /* With s = `score` over that same product of a(batch, rows, inner) and b(batch, keys, inner), OP_RESULT
+     * in the stores is the sum over `keys` of softmax(s) * v(batch, keys, columns). Made only for targets
+     * with has_mma. */
+    GROUP_ATTENTION,
+} group_kind;
+
+typedef struct store {
+    expr place; /* the read that would find the element; nothing is written where its guard is false */
+    expr value;
+} store;
+
+/* A stored tensor. */
+typedef struct buffer {
+    const node *node;
+    kiln_type type;      /* may be narrower than the node's */
+    int order[MAX_AXES]; /* the node's dimensions from outermost to innermost in memory */
+    int output;          /* its position among the outputs, or -1 */
+    int number;          /* its position among the fuser's buffers */
+} buffer;
+
+typedef struct slot {
+    const buffer *buffer;
+    bool written; /* no slot is both read and written */
+} slot;
+
+typedef struct group {
+    graph *graph;
+    group_kind kind;
+    axes batch, rows, columns, inner, keys;
+    expr a, b, v, score; /* null where the kind has none */
+    LIST(store) stores;
+    LIST(slot) slots; /* by OP_READ's number */
+
+    bool along_inner; /* GROUP_LOOP: neighbours in memory differ in the last inner axis, not the last row axis
+                       */
+    kiln_type operands;  /* what a product's factors may be rounded to */
+    bool zero_if_masked; /* GROUP_ATTENTION: a row whose softmax is NaN has weights of 0 */
+    LIST(const char *) origins;
+} group;
+
+/* Calls `change` on each of the group's expressions, places included, and keeps what it returns. */
+void group_rewrite(group *gr, expr (*change)(expr e, void *data), void *data);
+void group_substitute(group *gr, const substitution *s);
+/* The parts whose operation is `o`. Leaves out the places themselves, but not what is inside them. */
+exprs group_collect(const group *gr, op o);
+/* Replaces one role's axes by the single variable `number`, which it returns; 0 if there is one point. */
+expr group_collapse(group *gr, axes *role, int number);
+/* A copy that may be rewritten. */
+group *group_clone(const group *gr);
+
+expr ex_read(graph *g, int slot_number, kiln_type storage, int width, expr guard, expr index);
+expr ex_result(graph *g, arith type);
