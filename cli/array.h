@@ -1,0 +1,43 @@
+/* Tensors in the host's memory. */
+#pragma once
+
+#include <kiln/kiln.h>
+
+typedef struct array {
+    kiln_type type;
+    kiln_shape shape;
+    size_t count;
+    void *data; /* null only in a zeroed array, which holds no value yet */
+} array;
+
+/* Fails where the bytes would not fit in memory. */
+bool array_measure(kiln_type type, const kiln_shape *shape, size_t *bytes);
+/* Leaves the elements undefined. */
+bool array_create(kiln_type type, const kiln_shape *shape, array *result);
+bool array_from_tensor(const kiln_tensor *tensor, array *result);
+/* Floats are uniform in (-1, 1); the others are ones, which are valid as indices, masks and divisors. */
+void array_randomize(array *a, uint64_t seed);
+void array_free(array *a);
+
+size_t array_element_size(const array *a);
+size_t array_bytes(const array *a);
+bool array_is_float(const array *a);
+double array_float_at(const array *a, size_t index);
+char *array_spell_element(const array *a, size_t index);
+
+/* NumPy has no bfloat16, so it travels as float32. Narrowing fails unless it is exact. */
+bool array_widen_bfloat16(const array *a, array *result);
+bool array_narrow_to_bfloat16(array *a);
+
+typedef struct array_list {
+    size_t count;
+    array *items;
+} array_list;
+
+array_list array_list_create(size_t count);
+void array_list_free(array_list *list);
+
+/* Such as "[1, 3]". */
+char *spell_shape(const kiln_shape *shape);
+/* The same with free dimensions: "[batch, ?, 3]". */
+char *spell_declared_shape(const kiln_value_info *value);

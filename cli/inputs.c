@@ -1,0 +1,187 @@
+#include "inputs.h"
+
+#include "files.h"
+#include "npz.h"
+#include "report.h"
+
+#include <string.h>
+
+typedef struct gathering {
+    kiln_engine *engine;
+    const kiln_description *model;
+    array *arrays;             /* one for each input */
+    const kiln_shape **shapes; /* of those whose shape is known, from a file or from --shape */
+} gathering;
+
+/* Such as "x (float32 [batch, 3]), mask (bool [batch])". */
+static char *list_inputs(const gathering *g, bool only_missing) {
+    FREED_BY(words_free) words list = {0};
+    for (size_t i = 0; i < g->model->input_count; i++) {
+        const kiln_value_info *input = &g->model->inputs[i];
+        FREED char *shape = spell_declared_shape(input);
+        if (!only_missing || !g->arrays[i].data)
+            words_add(&list, formatted("%s (%s %s)", input->name, kiln_type_name(input->type), shape));
+    }
+    return words_join(&list);
+}
+
+/* Finds the input of this name, which must not have been given yet. */
+static bool claim(const gathering *g, const char *name, size_t *index) {
+    for (*index = 0; *index < g->model->input_count; ++*index)
+        if (strcmp(g->model->inputs[*index].name, name) == 0)
+            return !g->shapes[*index] || failure("the input '%s' is given twice", name);
+    FREED char *list = list_inputs(g, false);
+    return failure("the model has no input '%s'; its inputs are: %s", name, list);
+}
+
+/* Follows the reading of an input's array. */
+static bool adopt(gathering *g, size_t index) {
+    const kiln_value_info *input = &g->model->inputs[index];
+    array *a = &g->arrays[index];
+    g->shapes[index] = &a->shape;
+    if (input->type != KILN_BFLOAT16 || a->type != KILN_FLOAT32)
+        return true;
+    return array_narrow_to_bfloat16(a) || failure_in("input '%s'", input->name);
+}
+
+static bool read_member_for(const char *name, const char *path, array *result) {
+    FREED_BY(words_free) words members = {0};
+    if (!npz_list(path, &members))
+        return false;
+    for (size_t i = 0; i < members.count; i++)
+        if (members.count == 1 || strcmp(members.items[i], name) == 0)
+            return npz_read(path, i, result);
+    FREED char *list = words_join(&members);
+    return failure("%s has no member '%s'; its members are: %s", path, name, list);
+}
+
+static bool bind_file(gathering *g, const char *name, const char *path) {
+    size_t index;
+    if (!claim(g, name, &index))
+        return false;
+    array *a = &g->arrays[index];
+    bool ok =
+        has_suffix(path, ".npz") ? read_member_for(name, path, a) : read_tensor_file(g->engine, path, a);
+    return ok && adopt(g, index);
+}
+
+static bool bind_members(gathering *g, const char *path) {
+    FREED_BY(words_free) words members = {0};
+    if (!npz_list(path, &members))
+        return false;
+    for (size_t i = 0; i < members.count; i++) {
+        size_t index;
+        if (!claim(g, members.items[i], &index))
+            return failure_in("%s", path);
+        if (!npz_read(path, i, &g->arrays[index]) || !adopt(g, index))
+            return false;
+    }
+    return true;
+}
+
+/* The '=' that ends the name, or null for a file alone. Both names and paths may hold one of their own. */
+static const char *find_split(const gathering *g, const char *argument) {
+    const char *split = NULL;
+    for (size_t i = 0; i < g->model->input_count; i++) {
+        const char *name = g->model->inputs[i].name;
+        size_t length = strlen(name);
+        if (has_prefix(argument, name) && argument[length] == '=' && (!split || argument + length > split))
+            split = argument + length;
+    }
+    return split || is_present(argument) ? split : strchr(argument, '=');
+}
+
+static bool bind_argument(gathering *g, const char *argument) {
+    const char *split = find_split(g, argument);
+    if (split) {
+        FREED char *name = formatted("%.*s", (int)(split - argument), argument);
+        return bind_file(g, name, split + 1);
+    }
+    if (has_suffix(argument, ".npz"))
+        return bind_members(g, argument);
+    if (g->model->input_count == 1)
+        return bind_file(g, g->model->inputs[0].name, argument);
+    FREED char *list = list_inputs(g, false);
+    return failure("say which input %s is, with --input NAME=FILE; the model's inputs are: %s", argument,
+                   list);
+}
+
+/* The size that a given input has for the free dimension of this name, or KILN_UNKNOWN. */
+static int64_t size_named(const gathering *g, const char *name) {
+    for (size_t i = 0; name && i < g->model->input_count; i++) {
+        const kiln_value_info *input = &g->model->inputs[i];
+        if (!g->shapes[i] || g->shapes[i]->rank != input->shape.rank)
+            continue;
+        for (int axis = 0; axis < input->shape.rank; axis++)
+            if (input->dim_names[axis] && strcmp(input->dim_names[axis], name) == 0)
+                return g->shapes[i]->dims[axis];
+    }
+    return KILN_UNKNOWN;
+}
+
+/* Adds to `remarks` how it chose each free dimension. */
+static bool choose_shape(const gathering *g, const kiln_value_info *input, kiln_shape *shape,
+                         char **remarks) {
+    *shape = input->shape;
+    if (shape->rank == KILN_UNKNOWN)
+        return failure("the model gives no shape for it; set one with --shape or --input");
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (shape->dims[axis] != KILN_UNKNOWN)
+            continue;
+        const char *name = input->dim_names[axis];
+        int64_t size = size_named(g, name);
+        shape->dims[axis] = size == KILN_UNKNOWN ? 1 : size;
+        if (size != KILN_UNKNOWN)
+            append_to(remarks, "; '%s' is as in another input", name);
+        else if (name)
+            append_to(remarks, "; the free dimension '%s' is 1", name);
+        else
+            append_to(remarks, "; the free dimension %d is 1", axis);
+    }
+    return true;
+}
+
+static bool invent_input(gathering *g, size_t index) {
+    const kiln_value_info *input = &g->model->inputs[index];
+    array *a = &g->arrays[index];
+    FREED char *remarks = formatted("%s", "");
+    kiln_shape shape;
+    if (g->shapes[index])
+        shape = *g->shapes[index];
+    else if (!choose_shape(g, input, &shape, &remarks))
+        return false;
+    if (!array_create(input->type, &shape, a))
+        return false;
+    array_randomize(a, index);
+    FREED char *spelt = spell_shape(&shape);
+    say("input '%s' is %s: %s %s%s", input->name, array_is_float(a) ? "random" : "all ones",
+        kiln_type_name(input->type), spelt, remarks);
+    return true;
+}
+
+bool inputs_gather(kiln_engine *engine, const kiln_description *model, const options *o, bool invent,
+                   array_list *result) {
+    *result = array_list_create(model->input_count);
+    FREED const kiln_shape **shapes = zeroed(model->input_count, sizeof(const kiln_shape *));
+    gathering g = {engine, model, result->items, shapes};
+    for (size_t i = 0; i < o->inputs.count; i++)
+        if (!bind_argument(&g, o->inputs.items[i]))
+            return false;
+    for (size_t i = 0; i < o->shape_count; i++) {
+        size_t index;
+        if (!claim(&g, o->shapes[i].name, &index))
+            return failure_in("--shape");
+        shapes[index] = &o->shapes[i].shape;
+    }
+    for (size_t i = 0; i < model->input_count; i++) {
+        if (g.arrays[i].data)
+            continue;
+        if (!invent) {
+            FREED char *list = list_inputs(&g, true);
+            return failure("missing inputs, to be given with --input NAME=FILE: %s", list);
+        }
+        if (!invent_input(&g, i))
+            return failure_in("input '%s'", model->inputs[i].name);
+    }
+    return true;
+}

@@ -1,0 +1,227 @@
+#include "options.h"
+
+#include "columns.h"
+#include "report.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_RUNS = 100000000 };
+
+typedef enum option_id {
+    INPUT,
+    SHAPE,
+    OUTPUT,
+    RUNS,
+    RTOL,
+    ATOL,
+    L2,
+    JSON,
+    DEVICE,
+    PRECISION,
+    CACHE,
+    TIER,
+    DUMP,
+    FIXED_SHAPES,
+    VERBOSE,
+    HELP
+} option_id;
+
+static const struct {
+    const char *name;
+    const char *value; /* null for a switch */
+    unsigned group;    /* 0 where every command takes it */
+    const char *help;
+} known[] = {
+    [INPUT] = {"--input", "NAME=FILE", TAKES_INPUTS,
+               "a .npy, .npz or .pb file; FILE.npz alone binds every member"},
+    [SHAPE] = {"--shape", "NAME=1x3x224x224", TAKES_SHAPES, "the shape of a random input"},
+    [OUTPUT] = {"--output", "FILE.npz", TAKES_OUTPUT, "write the outputs, keyed by name"},
+    [RUNS] = {"--runs", "N", TAKES_RUNS, "time N calls, not about a second's worth"},
+    [RTOL] = {"--rtol", "X", TAKES_TOLERANCES, "the relative tolerance for stored outputs"},
+    [ATOL] = {"--atol", "X", TAKES_TOLERANCES, "the absolute tolerance for stored outputs"},
+    [L2] = {"--l2", "X", TAKES_TOLERANCES, "the relative L2 error allowed against the reference device"},
+    [JSON] = {"--json", NULL, TAKES_JSON, "print JSON"},
+    [DEVICE] = {"--device", "ID", TAKES_DEVICE, "auto (the default), or an id that 'kiln devices' lists"},
+    [PRECISION] = {"--precision", "P", TAKES_DEVICE, "model (the default), tf32, fp16 or bf16"},
+    [CACHE] = {"--cache", "DIR", TAKES_DEVICE, "where compiled kernels are kept; also set by KILN_CACHE"},
+    [TIER] = {"--tier", "T", TAKES_DEVICE, "matrix instructions: best (the default), mma or portable"},
+    [DUMP] = {"--dump", "DIR", TAKES_DEVICE, "write the source of each generated kernel there"},
+    [FIXED_SHAPES] = {"--fixed-shapes", NULL, TAKES_DEVICE, "compile for these exact input shapes"},
+    [VERBOSE] = {"--verbose", NULL, TAKES_DEVICE, "report compile and cache events"},
+    [HELP] = {"--help", NULL, 0, "print this help"},
+};
+
+static const char *const precisions[] = {[KILN_PRECISION_MODEL] = "model",
+                                         [KILN_PRECISION_TF32] = "tf32",
+                                         [KILN_PRECISION_FP16] = "fp16",
+                                         [KILN_PRECISION_BF16] = "bf16",
+                                         NULL};
+static const char *const tiers[] = {
+    [KILN_TIER_BEST] = "best", [KILN_TIER_MMA] = "mma", [KILN_TIER_PORTABLE] = "portable", NULL};
+
+const char *spell_precision(kiln_precision precision) {
+    return precisions[precision];
+}
+
+static bool takes(const command *c, size_t id) {
+    return (c->takes & known[id].group) == known[id].group;
+}
+
+static bool parse_choice(const char *value, const char *const *choices, int *result) {
+    FREED_BY(words_free) words others = {0};
+    for (*result = 0; choices[*result]; ++*result) {
+        if (strcmp(value, choices[*result]) == 0)
+            return true;
+        words_add(&others, formatted("%s", choices[*result]));
+    }
+    FREED char *list = words_join(&others);
+    return failure("'%s' is not one of %s", value, list);
+}
+
+/* Reads the digits at `*at`, and moves past them. */
+static bool take_size(const char **at, int64_t *result) {
+    if (!isdigit((unsigned char)**at))
+        return false;
+    char *end;
+    errno = 0;
+    *result = strtoll(*at, &end, 10);
+    *at = end;
+    return errno == 0;
+}
+
+static bool parse_runs(const char *value, size_t *result) {
+    const char *at = value;
+    int64_t runs;
+    if (!take_size(&at, &runs) || *at || runs < 1 || runs > MOST_RUNS)
+        return failure("'%s' is not a whole number from 1 to %d", value, MOST_RUNS);
+    *result = (size_t)runs;
+    return true;
+}
+
+static bool parse_tolerance(const char *value, double *result) {
+    char *end;
+    *result = strtod(value, &end);
+    return (!*end && isfinite(*result) && *result >= 0) ||
+           failure("'%s' is not a number of 0 or more", value);
+}
+
+static bool parse_dims(const char *at, kiln_shape *shape) {
+    while (*at) {
+        if (shape->rank == KILN_MAX_RANK || (shape->rank && *at++ != 'x') ||
+            !take_size(&at, &shape->dims[shape->rank++]))
+            return false;
+    }
+    return true;
+}
+
+static bool add_shape(const char *value, options *o) {
+    const char *equals = strrchr(value, '=');
+    kiln_shape shape = {0};
+    if (!equals || !parse_dims(equals + 1, &shape))
+        return failure("'%s' is not of the form %s, with at most %d sizes", value, known[SHAPE].value,
+                       KILN_MAX_RANK);
+    o->shapes = must_exist(realloc(o->shapes, (o->shape_count + 1) * sizeof *o->shapes));
+    o->shapes[o->shape_count++] = (named_shape){formatted("%.*s", (int)(equals - value), value), shape};
+    return true;
+}
+
+static bool apply(option_id id, const char *value, options *o) {
+    int choice;
+    switch (id) {
+    case INPUT: words_add(&o->inputs, formatted("%s", value)); break;
+    case SHAPE: return add_shape(value, o);
+    case OUTPUT: o->output = value; break;
+    case RUNS: return parse_runs(value, &o->runs);
+    case RTOL: return parse_tolerance(value, &o->rtol);
+    case ATOL: return parse_tolerance(value, &o->atol);
+    case L2: return parse_tolerance(value, &o->l2);
+    case JSON: o->json = true; break;
+    case DEVICE: o->engine.device = value; break;
+    case CACHE: o->engine.cache = value; break;
+    case DUMP: o->engine.sources_dumps_dir = value; break;
+    case FIXED_SHAPES: o->model.fixed_shapes = true; break;
+    case VERBOSE: o->verbose = true; break;
+    case HELP: o->help = true; break;
+    case PRECISION:
+        if (!parse_choice(value, precisions, &choice))
+            return false;
+        o->model.precision = (kiln_precision)choice;
+        break;
+    case TIER:
+        if (!parse_choice(value, tiers, &choice))
+            return false;
+        o->engine.tier = (kiln_tier)choice;
+        break;
+    }
+    return true;
+}
+
+/* Leaves `*at` on the last argument that the option used. */
+static bool parse_option(const command *c, char ***at, options *o) {
+    const char *argument = strcmp(**at, "-h") == 0 ? known[HELP].name : **at;
+    size_t length = strcspn(argument, "="), id = 0;
+    FREED char *name = formatted("%.*s", (int)length, argument);
+    while (id < LENGTH(known) && strcmp(name, known[id].name) != 0)
+        id++;
+    if (id == LENGTH(known) || !takes(c, id))
+        return failure("'%s' has no option %s", c->name, name);
+
+    const char *value = "";
+    if (argument[length]) {
+        if (!known[id].value)
+            return failure("%s takes no value", name);
+        value = argument + length + 1;
+    } else if (known[id].value && (*at)[1] && !has_prefix((*at)[1], "--")) {
+        value = *++*at;
+    }
+    if (known[id].value && !*value)
+        return failure("%s needs a value: %s %s", name, name, known[id].value);
+    return apply((option_id)id, value, o) || failure_in("%s", name);
+}
+
+static bool check_paths(const command *c, const words *paths) {
+    size_t most = !c->operand ? 0 : has_suffix(c->operand, "...") ? SIZE_MAX : 1;
+    if (paths->count > most)
+        return failure("'%s' is one argument too many", paths->items[most]);
+    return !c->operand || paths->count || failure("'%s' needs %s", c->name, c->operand);
+}
+
+bool options_parse(const command *c, char **arguments, options *result) {
+    *result = (options){.rtol = NAN, .atol = NAN, .l2 = NAN};
+    bool only_paths = false;
+    for (char **at = arguments; *at && !result->help; at++) {
+        if (only_paths || **at != '-')
+            words_add(&result->paths, formatted("%s", *at));
+        else if (strcmp(*at, "--") == 0)
+            only_paths = true;
+        else if (!parse_option(c, &at, result))
+            return false;
+    }
+    return result->help || check_paths(c, &result->paths);
+}
+
+void options_free(options *o) {
+    words_free(&o->paths);
+    words_free(&o->inputs);
+    for (size_t i = 0; i < o->shape_count; i++)
+        free(o->shapes[i].name);
+    free(o->shapes);
+}
+
+void options_show_help(const command *c) {
+    printf("Usage: kiln %s%s%s [OPTION]...\n\n%s.\n%s\n\nOptions:\n", c->name, c->operand ? " " : "",
+           c->operand ? c->operand : "", c->summary, c->details);
+    columns table = {.alignment = "ll", .indent = "  "};
+    for (size_t id = 0; id < LENGTH(known); id++) {
+        if (takes(c, id)) {
+            columns_add(&table, "%s %s", known[id].name, known[id].value ? known[id].value : "");
+            columns_add(&table, "%s", known[id].help);
+        }
+    }
+    columns_show(&table);
+}

@@ -1,0 +1,54 @@
+/* The commands, their options and their help. */
+#pragma once
+
+#include "words.h"
+
+#include <kiln/kiln.h>
+
+typedef struct named_shape {
+    char *name;
+    kiln_shape shape;
+} named_shape;
+
+typedef struct options {
+    words paths;
+    kiln_engine_options engine;
+    kiln_model_options model;
+    words inputs; /* as typed: where a name ends depends on the model */
+    size_t shape_count;
+    named_shape *shapes;
+    const char *output;
+    size_t runs;           /* 0 unless given */
+    double rtol, atol, l2; /* NaN unless given */
+    bool json, verbose, help;
+} options;
+
+/* The groups of options that a command may take. */
+enum {
+    TAKES_DEVICE = 1,
+    TAKES_INPUTS = 2,
+    TAKES_SHAPES = 4,
+    TAKES_OUTPUT = 8,
+    TAKES_RUNS = 16,
+    TAKES_TOLERANCES = 32,
+    TAKES_JSON = 64,
+};
+
+typedef struct command {
+    const char *name;
+    const char *operand; /* null if it takes no path; ends in "..." if it takes several */
+    const char *summary;
+    const char *details;
+    unsigned takes;
+    bool (*run)(const options *o);
+} command;
+
+extern const command devices_command, run_command, bench_command, profile_command, check_command,
+    inspect_command;
+
+/* `arguments` follow the command's name and end in null. Free `result` after a failure too. */
+bool options_parse(const command *c, char **arguments, options *result);
+void options_free(options *o);
+void options_show_help(const command *c);
+/* As --precision takes it. */
+const char *spell_precision(kiln_precision precision);

@@ -1,0 +1,48 @@
+#include "columns.h"
+#include "runner.h"
+
+enum { VALUES_SHOWN = 6 };
+
+static char *first_values(const array *a) {
+    FREED_BY(words_free) words values = {0};
+    for (size_t i = 0; i < a->count && i < VALUES_SHOWN; i++)
+        words_add(&values, array_spell_element(a, i));
+    if (a->count > VALUES_SHOWN)
+        words_add(&values, formatted("..."));
+    return words_join(&values);
+}
+
+static bool show_outputs(const runner *r) {
+    FREED_BY(array_list_free) array_list outputs = {0};
+    if (!runner_read_outputs(r, &outputs))
+        return false;
+    columns table = {.alignment = "llll"};
+    for (size_t i = 0; i < outputs.count; i++) {
+        const array *a = &outputs.items[i];
+        FREED char *shape = spell_shape(&a->shape);
+        FREED char *values = first_values(a);
+        columns_add(&table, "%s", r->outputs[i].name);
+        columns_add(&table, "%s", kiln_type_name(a->type));
+        columns_add(&table, "%s", shape);
+        columns_add(&table, "%s", values);
+    }
+    columns_show(&table);
+    return true;
+}
+
+static bool run_once(runner *r, const options *o) {
+    return runner_run(r) && (o->output ? runner_save_outputs(r, o->output) : show_outputs(r));
+}
+
+static bool run(const options *o) {
+    return with_runner(o, false, run_once);
+}
+
+const command run_command = {
+    .name = "run",
+    .operand = "MODEL",
+    .summary = "Run a model on inputs from files",
+    .details = "Without --output, it prints the type, shape and first values of each output.",
+    .takes = TAKES_DEVICE | TAKES_INPUTS | TAKES_OUTPUT,
+    .run = run,
+};
