@@ -1,27 +1,103 @@
-# A thin front for CMake.
+# A thin front for CMake. Each command installs what it needs.
 #
-#   make                 the release build: build/kiln and build/libkiln.so
-#   make src/a/b.o       one object; make TARGET=name builds one CMake target
+#   make              the release build: build/kiln and build/libkiln.so
+#   make demo         runs a pretrained model on the best device present
+#   make test         the tests, with samples of the slow suites; test-all samples nothing
+#   make sanitize     the same tests under AddressSanitizer and UndefinedBehaviorSanitizer
+#   make bench        compares Kiln with PyTorch
+#   make lint         the formatters' and linters' checks; format applies the formatters
+#   make src/a/b.o    one object
 #
-#   BUILD=folder         where to build
-#   OPTIONS=-DNAME=...   options for CMake
+#   BUILD=folder      where to build
+#   TARGET=name       one CMake target, such as kiln_static or a C test
+#   OPTIONS=-D...     options for CMake
+#   ARGS=...          arguments for pytest, the demo or the benchmark
+#   VENV=folder       the virtual environment that Python packages are installed in
+#   PYTHON=program    a Python to use as it is, in place of that environment's
 
 BUILD ?= build
 VENV ?= build/venv
 TARGET ?= all
 JOBS ?= $(shell nproc)
 
-GENERATOR = $(if $(wildcard $(BUILD)/CMakeCache.txt),,$(if $(shell command -v ninja),-G Ninja))
-CONFIGURATION = -DKILN_VENV=$(abspath $(VENV)) $(OPTIONS)
+venv := $(abspath $(VENV))
+ifeq ($(origin PYTHON),command line)
+install_python = true
+else
+PYTHON = $(venv)/bin/python
+install_python = scripts/install-python $(venv)
+endif
+with_nvrtc = $(PYTHON) scripts/with_nvrtc.py --venv $(venv)
 
-.PHONY: all configure
+# For a machine whose only CMake is the environment's.
+export PATH := $(PATH):$(venv)/bin
+export configuration = -DKILN_VENV=$(venv) $(OPTIONS)
+generator = $(if $(wildcard $(BUILD)/CMakeCache.txt),,$(if $(shell command -v ninja),-G Ninja))
+
+# Formatting differs between versions, and 14 is the one that CI has.
+CLANG_FORMAT ?= $(firstword $(shell command -v clang-format-14) clang-format)
+CLANG_TIDY ?= $(firstword $(shell command -v clang-tidy-14) clang-tidy)
+sources = $(sort $(shell find include src cli tests $(wildcard examples) -regex '.*\.\(c\|h\|cu\|cuh\)'))
+
+MAKEFLAGS += --no-print-directory
+.PHONY: all configure demo test test-all sanitize bench lint lint-tools format
 
 all: configure
 	@cmake --build $(BUILD) --parallel $(JOBS) --target $(TARGET)
 
 configure:
-	@[ "$$(cat $(BUILD)/configuration 2>/dev/null)" = "$(CONFIGURATION)" ] || \
-	    { cmake -S . -B $(BUILD) $(GENERATOR) $(CONFIGURATION) && echo "$(CONFIGURATION)" >$(BUILD)/configuration; }
+	@command -v cmake >/dev/null || scripts/install-python $(venv) requirements/cmake.txt
+	@[ "$$(cat $(BUILD)/configuration 2>/dev/null)" = "$$configuration" ] || \
+	    { cmake -S . -B $(BUILD) $(generator) $(configuration) && echo "$$configuration" >$(BUILD)/configuration; }
 
 src/%.o: configure
 	@cmake --build $(BUILD) --target CMakeFiles/kiln_objects.dir/src/$*.c.o
+
+demo:
+	@scripts/install-system build
+	@$(install_python) requirements/demo.txt
+	@$(MAKE) all
+	@$(with_nvrtc) --if-driver $(PYTHON) examples/demo.py --kiln $(BUILD)/kiln $(ARGS)
+
+test:
+	@scripts/install-system build test
+	@$(install_python) requirements/test.txt
+	@$(MAKE) all TARGET="all tests"
+	@$(with_nvrtc) ctest --test-dir $(BUILD) --output-on-failure
+	@KILN_BUILD=$(abspath $(BUILD)) $(with_nvrtc) $(PYTHON) -m pytest $(ARGS)
+
+test-all:
+	@scripts/install-system build
+	@$(install_python) requirements/test.txt bench/requirements.txt
+	@KILN_TEST_ALL=1 $(MAKE) test
+
+# A finding exits with 99, so that no test can take it for an expected failure. CUDA's driver maps memory in the
+# shadow gap.
+sanitize: export ASAN_OPTIONS = exitcode=99:allocator_may_return_null=1:protect_shadow_gap=0
+sanitize: export LSAN_OPTIONS = suppressions=$(abspath scripts/driver-leaks.txt):print_suppressions=0
+sanitize: export UBSAN_OPTIONS = exitcode=99:print_stacktrace=1
+sanitize:
+	@$(MAKE) test BUILD=$(BUILD)/sanitize OPTIONS="$(OPTIONS) -DKILN_SANITIZE=ON"
+
+bench:
+	@scripts/install-system build
+	@$(install_python) bench/requirements.txt
+	@$(MAKE) all
+	@$(with_nvrtc) --if-driver $(PYTHON) bench/run.py --kiln $(BUILD)/kiln $(ARGS)
+
+lint-tools:
+	@scripts/install-system build lint
+	@$(install_python) requirements/lint.txt
+
+lint: lint-tools
+	@$(MAKE) all TARGET=onnx_schema
+	@$(CLANG_FORMAT) --dry-run --Werror $(sources)
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+	@printf '%s\n' $(filter %.c,$(sources)) | xargs -n 1 -P $(JOBS) $(CLANG_TIDY) --quiet -p $(BUILD)
+
+format: lint-tools
+	@$(CLANG_FORMAT) -i $(sources)
+	$(PYTHON) -m ruff check --select I --fix
+	$(PYTHON) -m ruff format
