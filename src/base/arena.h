@@ -49,6 +49,6 @@ PRINTF(2, 3) char *arena_format(arena *a, const char *format, ...);
     } while (0)
 /* `item` points to each element in turn. The list must not grow meanwhile. */
 #define EACH(item, list)                                                                                     \
-    for (__typeof__((list).items) item = (list).items; item && item < (list).items + (list).count; item++)
+    for (__auto_type item = (list).items; item && item < (list).items + (list).count; item++)
 
 __attribute__((returns_nonnull)) void *arena_grow(arena *a, void *items, int count, int *capacity, size_t size);

@@ -28,9 +28,10 @@ typedef struct store {
 /* A stored tensor. */
 typedef struct buffer {
     const node *node;
+    enum { BUFFER_SCRATCH, BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_CONSTANT } role;
     kiln_type type;      /* may be narrower than the node's */
     int order[MAX_AXES]; /* the node's dimensions from outermost to innermost in memory */
-    int output;          /* its position among the outputs, or -1 */
+    int position;        /* among the inputs or the outputs */
     int number;          /* its position among the fuser's buffers */
 } buffer;
 
@@ -51,6 +52,7 @@ typedef struct group {
                        */
     kiln_type operands;  /* what a product's factors may be rounded to */
     bool zero_if_masked; /* GROUP_ATTENTION: a row whose softmax is NaN has weights of 0 */
+    bool relaxed;        /* its results are rounded to 16 bits, which hides the last bits of float32 */
     LIST(const char *) origins;
 } group;
 

@@ -54,6 +54,7 @@ bool op_accepts(op o, arith type) {
 /* Formulas are written for every type at once, so some of their tests are idle for some types. */
 /* NOLINTBEGIN(misc-redundant-expression, bugprone-macro-parentheses) */
 /* clang-format off */
+/* clang-format off */
 #define INTEGER_CASE(name, operands, formula) case OP_##name: return (scalar){.i = (int64_t)(formula)};
 #define FLOAT_CASE(name, operands, formula) case OP_##name: return (scalar){.f = (formula)};
 /* clang-format on */

@@ -1,0 +1,141 @@
+/* Runs the passes, then turns loads of nodes into reads of slots. */
+#include "fuse/internal.h"
+
+work *work_of(fuser *f, const node *n) {
+    work *w = table_get(&f->works, n);
+    if (w)
+        return w;
+    w = NEW(f->arena, work, 1);
+    *w = (work){.node = n, .host = n, .output = -1, .producer = -1};
+    w->buffer = (buffer){.node = n, .type = n->type, .number = -1};
+    for (int d = 0; d < n->shape.rank; d++)
+        w->buffer.order[d] = d;
+    if (is_given(f, n)) {
+        w->buffer.role = n->kind == NODE_INPUT ? BUFFER_INPUT : BUFFER_CONSTANT;
+        w->buffer.position = n->input;
+        w->laid_out = true;
+    }
+    table_set(&f->works, n, w);
+    return w;
+}
+
+bool is_given(const fuser *f, const node *n) {
+    return !n->body || (n->constant && !f->options.folding);
+}
+
+int64_t element_count(const node *n) {
+    return graph_hint(shape_count(n->graph, &n->shape));
+}
+
+void add_origin(group *gr, const char *origin) {
+    EACH (known, gr->origins)
+        if (*known == origin)
+            return;
+    if (*origin)
+        PUSH(gr->graph->arena, gr->origins, origin);
+}
+
+expr load_position(fuser *f, expr load) {
+    const buffer *b = &work_of(f, load->node)->buffer;
+    shape sizes = {.rank = load->node->shape.rank};
+    indices at = sizes;
+    for (int d = 0; d < sizes.rank; d++) {
+        sizes.at[d] = load->node->shape.at[b->order[d]];
+        at.at[d] = load->args[1 + b->order[d]];
+    }
+    return shape_flatten(f->graph, &sizes, &at);
+}
+
+static buffer *numbered_buffer(fuser *f, const node *n) {
+    buffer *b = &work_of(f, n)->buffer;
+    if (b->number < 0) {
+        b->number = f->result.buffers.count;
+        PUSH(f->arena, f->result.buffers, b);
+    }
+    return b;
+}
+
+typedef struct slotting {
+    fuser *f;
+    group *gr;
+} slotting;
+
+static int slot_of(const slotting *s, const node *n) {
+    const buffer *b = numbered_buffer(s->f, n);
+    for (int i = 0; i < s->gr->slots.count; i++)
+        if (s->gr->slots.items[i].buffer == b)
+            return i;
+    PUSH(s->f->arena, s->gr->slots, (slot){.buffer = b});
+    return s->gr->slots.count - 1;
+}
+
+static expr load_to_read(expr part, void *data) {
+    const slotting *s = data;
+    if (part->op != OP_LOAD)
+        return part;
+    int number = slot_of(s, part->node);
+    return ex_read(part->graph, number, s->gr->slots.items[number].buffer->type, 1, part->args[0],
+                   load_position(s->f, part));
+}
+
+static expr loads_to_reads(expr e, void *data) {
+    return ex_transform(e, load_to_read, data);
+}
+
+static void assign_slots(fuser *f, group *gr) {
+    group_rewrite(gr, loads_to_reads, &(slotting){f, gr});
+    EACH (s, gr->stores)
+        gr->slots.items[s->place->value.i].written = true;
+}
+
+static int divisions(const group *gr) {
+    return group_collect(gr, OP_FLOORDIV).count + group_collect(gr, OP_FLOORMOD).count;
+}
+
+/* Joins neighbouring axes that every read walks as one, which gives longer vectors. */
+static void coalesce(group *gr, axes *role) {
+    for (int d = role->rank - 1; d > 0; d--) {
+        group *trial = group_clone(gr);
+        axes pair = {2, {role->at[d - 1], role->at[d]}};
+        expr joined = group_collapse(trial, &pair, (int)role->at[d]->value.i);
+        if (divisions(trial) > divisions(gr))
+            continue;
+        *gr = *trial;
+        role->at[d - 1] = joined;
+        memmove(&role->at[d], &role->at[d + 1], (size_t)(--role->rank - d) * sizeof(expr));
+    }
+}
+
+fusion fuse(graph *g, const node *const *outputs, int count, const fuse_options *options) {
+    fuser f = {.graph = g, .arena = g->arena, .options = *options, .works.arena = g->arena};
+    /* An output is a copy: so its type and layout bind no one else, and it may be an input, a view or another
+     * output. The copy is nearly always fused away. */
+    const node **copies = NEW(f.arena, const node *, count);
+    g->origin = "";
+    for (int i = 0; i < count; i++) {
+        copies[i] = graph_copy(outputs[i], outputs[i]->type);
+        work *w = work_of(&f, copies[i]);
+        w->output = w->buffer.position = i;
+        w->buffer.role = BUFFER_OUTPUT;
+        w->laid_out = true;
+        numbered_buffer(&f, copies[i]);
+    }
+    absorb_nodes(&f, copies, count);
+    if (!options->target->unfused) {
+        merge_epilogues(&f);
+        merge_siblings(&f);
+        note_operands(&f);
+    }
+    EACH (each, f.result.groups) {
+        group *gr = *each;
+        choose_layout(&f, gr);
+        choose_types(&f, gr);
+        if (!options->folding && !options->target->unfused)
+            pack_constants(&f, gr);
+        assign_slots(&f, gr);
+        axes *roles[] = {&gr->batch, &gr->rows, &gr->columns, &gr->inner};
+        for (int i = 0; i < COUNT(roles); i++)
+            coalesce(gr, roles[i]);
+    }
+    return f.result;
+}

@@ -1,0 +1,111 @@
+/* Chooses which float32 tensors are stored in 16 bits. Arithmetic is float32 throughout, so only storing
+ * loses anything. A product's operands are narrowed, since that is what the precision asks. Other tensors are
+ * narrowed only if they are activations that nothing makes large: masks, squares and a norm's statistics stay
+ * as they are. */
+#include <math.h>
+
+#include "fuse/internal.h"
+
+static const double largest_safe = 60000; /* a little under the largest float16 */
+
+kiln_type narrow_type(const fuser *f) {
+    if (f->options.target->dialect == DIALECT_HOST)
+        return KILN_FLOAT32;
+    return f->options.precision == KILN_PRECISION_FP16   ? KILN_FLOAT16
+           : f->options.precision == KILN_PRECISION_BF16 ? KILN_BFLOAT16
+                                                         : KILN_FLOAT32;
+}
+
+static bool is_large(double x) {
+    return fabs(x) > largest_safe && !isinf(x);
+}
+
+static bool holds_large(const node *n) {
+    int64_t count = n->type == KILN_FLOAT32 ? element_count(n) : 0;
+    uint32_t limit = float_bits((float)largest_safe), large = 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, (const char *)n->data + 4 * i, sizeof bits);
+        large |= ((bits & 0x7fffffff) > limit) & ((bits & 0x7fffffff) < 0x7f800000);
+    }
+    return large || (n->type != KILN_FLOAT32 && n->type != KILN_FLOAT16);
+}
+
+static bool load_is_risky(fuser *f, const node *n, int depth);
+
+static bool risky(fuser *f, expr e, int depth) {
+    if (e->type == T_BOOL)
+        return false;
+    switch (e->op) {
+    case OP_CONSTANT: return arith_is_float(e->type) && is_large(e->value.f);
+    case OP_LOAD: return load_is_risky(f, e->node, depth);
+    case OP_CAST: return e->args[0]->type != T_BOOL;
+    case OP_EXP:
+    case OP_EXPM1:
+    case OP_POW:
+    case OP_SINH:
+    case OP_COSH: return true;
+    case OP_TANH:
+    case OP_ERF:
+    case OP_SIN:
+    case OP_COS: return false;
+    case OP_DIV: return risky(f, e->args[0], depth);
+    case OP_MUL:
+        if (e->args[0] == e->args[1])
+            return true;
+        break;
+    default: break;
+    }
+    for (int i = 0; i < e->count; i++)
+        if (e->cost > 10000 || risky(f, e->args[i], depth))
+            return true;
+    return false;
+}
+
+static bool load_is_risky(fuser *f, const node *n, int depth) {
+    work *w = work_of(f, n);
+    if (!n->constant)
+        return kiln_type_bits(w->buffer.type) > 16;
+    if (!w->risky)
+        w->risky = (n->data ? holds_large(n) : depth > 32 || risky(f, n->body, depth + 1)) ? 1 : -1;
+    return w->risky > 0;
+}
+
+bool is_risky(fuser *f, expr e) {
+    return risky(f, e, 0);
+}
+
+/* True if the value follows from a product, or from a tensor that is already narrow. */
+static bool is_activation(const group *gr, expr value) {
+    if (gr->kind != GROUP_LOOP)
+        return true;
+    /* A fold's own result is a statistic, unless it is one of a window: then there are about as many as
+     * inputs. */
+    exprs loads = {0};
+    ex_collect(value, OP_LOAD, &loads);
+    int64_t stored = graph_hint(axes_count(gr->graph, &gr->rows));
+    if (value->variables & INNER_VARIABLES)
+        stored *= graph_hint(axes_count(gr->graph, &gr->inner));
+    bool found = false;
+    EACH (load, loads) {
+        if ((*load)->node->constant || (*load)->type != T_F32)
+            continue;
+        if (element_count((*load)->node) > 4 * stored)
+            return false;
+        found = true;
+    }
+    return found;
+}
+
+void choose_types(fuser *f, group *gr) {
+    kiln_type narrow = narrow_type(f);
+    gr->relaxed = true;
+    EACH (s, gr->stores) {
+        work *w = work_of(f, s->place->node);
+        bool free_to_choose = narrow != KILN_FLOAT32 && w->buffer.type == KILN_FLOAT32 && w->output < 0;
+        if (free_to_choose &&
+            (w->operand == narrow || (is_activation(gr, s->value) && !is_risky(f, s->value))))
+            w->buffer.type = narrow;
+        gr->relaxed = gr->relaxed && (w->buffer.type == KILN_FLOAT16 || w->buffer.type == KILN_BFLOAT16);
+    }
+}

@@ -1,0 +1,65 @@
+/* Starts a node's group, and tells a product's roles apart by which variables each factor uses. */
+#include "fuse/internal.h"
+
+enum { LEAST_COLUMNS = 4, LEAST_INNER = 3 };
+
+static bool is_shorter(graph *g, const axes *a, int64_t least) {
+    expr count = axes_count(g, a);
+    return ex_is_constant(count) && count->value.i < least;
+}
+
+static axes output_axes(const node *n) {
+    axes all = {0};
+    for (int d = 0; d < n->shape.rank; d++)
+        if (!ex_is(n->shape.at[d], 1))
+            shape_add(&all, ex_variable(d, n->shape.at[d]));
+    return all;
+}
+
+/* False if matrix tiles would be mostly empty, as for a depthwise convolution or a product with a vector. */
+static bool find_roles(const fuser *f, const node *n, group *gr) {
+    expr product = n->kind == NODE_CONTRACT && n->body->op == OP_FOLD ? n->body->args[0] : NULL;
+    if (!product || product->op != OP_MUL ||
+        (f->options.target->dialect == DIALECT_HOST && product->type != T_F32))
+        return false;
+    expr a = product->args[0], b = product->args[1];
+    axes all = output_axes(n);
+    /* Weights go second. Failing that, the second factor is the one that runs along the last axis. */
+    bool a_varies = a->has & HAS_DATA, b_varies = b->has & HAS_DATA;
+    bool swap = a_varies != b_varies ? b_varies : all.rank && !(b->variables & ex_bit(all.at[all.rank - 1]));
+    *gr = (group){
+        .graph = n->graph, .kind = GROUP_PRODUCT, .inner = n->inner, .a = swap ? b : a, .b = swap ? a : b};
+    for (int d = 0; d < all.rank; d++) {
+        bool in_a = gr->a->variables & ex_bit(all.at[d]), in_b = gr->b->variables & ex_bit(all.at[d]);
+        shape_add(!in_b ? &gr->rows : in_a ? &gr->batch : &gr->columns, all.at[d]);
+    }
+    return gr->rows.rank > 0 && !is_shorter(n->graph, &gr->columns, LEAST_COLUMNS) &&
+           !is_shorter(n->graph, &gr->inner, LEAST_INNER);
+}
+
+bool is_product(const fuser *f, const node *n) {
+    group roles;
+    return !is_given(f, n) && find_roles(f, n, &roles);
+}
+
+group *group_of(fuser *f, const node *n) {
+    group *gr = NEW(f->arena, group, 1);
+    bool product = find_roles(f, n, gr);
+    if (!product)
+        *gr = (group){.graph = n->graph, .kind = GROUP_LOOP, .rows = output_axes(n), .inner = n->inner};
+    shape sizes = n->shape;
+    indices i = graph_indices(&sizes);
+    PUSH(f->arena, gr->stores,
+         (store){node_load(n, &i), product ? ex_result(n->graph, n->body->type) : n->body});
+    add_origin(gr, n->origin);
+    return gr;
+}
+
+kiln_type operand_type(const fuser *f, expr a, expr b) {
+    if (a->type != T_F32)
+        return arith_storage(a->type);
+    if (a->op == OP_LOAD && b->op == OP_LOAD && a->node->type == b->node->type &&
+        a->node->type != KILN_FLOAT32)
+        return a->node->type;
+    return narrow_type(f);
+}
