@@ -1,0 +1,114 @@
+/* The part of the CUDA driver's and NVRTC's binary interfaces that Kiln uses, so that it builds without the
+ * toolkit. tests/test_cuda_abi.c holds all of it against NVIDIA's headers. */
+#pragma once
+
+#include <stddef.h>
+
+typedef unsigned cuda_result;
+typedef unsigned long long cuda_address;
+typedef struct CUctx_st *cuda_context;
+typedef struct CUstream_st *cuda_stream;
+typedef struct CUmod_st *cuda_module;
+typedef struct CUfunc_st *cuda_function;
+typedef struct CUgraph_st *cuda_graph;
+typedef struct CUgraphExec_st *cuda_executable;
+
+typedef unsigned nvrtc_result;
+typedef struct _nvrtcProgram *nvrtc_program;
+
+/* Our name, its value, and NVIDIA's name. */
+#define CUDA_CONSTANTS(X)                                                                                    \
+    X(CUDA_OK, 0, CUDA_SUCCESS)                                                                              \
+    X(CUDA_NO_MEMORY, 2, CUDA_ERROR_OUT_OF_MEMORY)                                                           \
+    X(CUDA_GPU_MAX_THREADS, 1, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)                                    \
+    X(CUDA_GPU_KILOHERTZ, 13, CU_DEVICE_ATTRIBUTE_CLOCK_RATE)                                                \
+    X(CUDA_GPU_CORES, 16, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)                                          \
+    X(CUDA_GPU_TEXTURE_WIDTH, 22, CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_WIDTH)                               \
+    X(CUDA_GPU_TEXTURE_HEIGHT, 23, CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_HEIGHT)                             \
+    X(CUDA_GPU_MAJOR, 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)                                      \
+    X(CUDA_GPU_MINOR, 76, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)                                      \
+    X(CUDA_GPU_SHARED_BYTES, 97, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)                      \
+    X(CUDA_GPU_CLUSTERS, 120, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)                                            \
+    X(CUDA_FUNCTION_SHARED_BYTES, 8, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)                        \
+    X(CUDA_FUNCTION_CARVEOUT, 9, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)                         \
+    X(CUDA_CARVEOUT_ALL, 100, CU_SHAREDMEM_CARVEOUT_MAX_SHARED)                                              \
+    X(CUDA_LAUNCH_CLUSTER, 4, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)                                         \
+    X(CUDA_LAUNCH_OVERLAP, 6, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)                         \
+    X(CUDA_STREAM_NON_BLOCKING, 1, CU_STREAM_NON_BLOCKING)                                                   \
+    X(CUDA_CAPTURE_THREAD_LOCAL, 1, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)                                     \
+    X(CUDA_HOST_MAPPED, 2, CU_MEMHOSTALLOC_DEVICEMAP)                                                        \
+    X(NVRTC_OK, 0, NVRTC_SUCCESS)                                                                            \
+    X(NVRTC_NO_MEMORY, 1, NVRTC_ERROR_OUT_OF_MEMORY)
+
+#define CUDA_DECLARE_CONSTANT(name, value, theirs) name = (value),
+enum { CUDA_CONSTANTS(CUDA_DECLARE_CONSTANT) };
+
+typedef struct cuda_launch_attribute {
+    unsigned id;
+    _Alignas(8) union {
+        char room[64];
+        unsigned cluster[3];
+        int overlap;
+    } value;
+} cuda_launch_attribute;
+
+typedef struct cuda_launch_config {
+    unsigned grid[3], block[3];
+    unsigned shared_bytes;
+    cuda_stream stream;
+    cuda_launch_attribute *attributes;
+    unsigned attribute_count;
+} cuda_launch_config;
+
+/* The name, the suffix of the symbol that cuda.h maps it to, and the parameters. Each returns a cuda_result.
+ */
+#define CUDA_FUNCTIONS(X)                                                                                    \
+    X(cuInit, "", unsigned)                                                                                  \
+    X(cuDriverGetVersion, "", int *)                                                                         \
+    X(cuGetErrorString, "", cuda_result, const char **)                                                      \
+    X(cuDeviceGetCount, "", int *)                                                                           \
+    X(cuDeviceGet, "", int *, int)                                                                           \
+    X(cuDeviceGetName, "", char *, int, int)                                                                 \
+    X(cuDeviceGetAttribute, "", int *, unsigned, int)                                                        \
+    X(cuDeviceTotalMem, "_v2", size_t *, int)                                                                \
+    X(cuDevicePrimaryCtxRetain, "", cuda_context *, int)                                                     \
+    X(cuDevicePrimaryCtxRelease, "_v2", int)                                                                 \
+    X(cuCtxPushCurrent, "_v2", cuda_context)                                                                 \
+    X(cuCtxPopCurrent, "_v2", cuda_context *)                                                                \
+    X(cuStreamCreate, "", cuda_stream *, unsigned)                                                           \
+    X(cuStreamDestroy, "_v2", cuda_stream)                                                                   \
+    X(cuStreamSynchronize, "", cuda_stream)                                                                  \
+    X(cuStreamBeginCapture, "_v2", cuda_stream, unsigned)                                                    \
+    X(cuStreamEndCapture, "", cuda_stream, cuda_graph *)                                                     \
+    X(cuMemAlloc, "_v2", cuda_address *, size_t)                                                             \
+    X(cuMemFree, "_v2", cuda_address)                                                                        \
+    X(cuMemHostAlloc, "", void **, size_t, unsigned)                                                         \
+    X(cuMemHostGetDevicePointer, "_v2", cuda_address *, void *, unsigned)                                    \
+    X(cuMemFreeHost, "", void *)                                                                             \
+    X(cuMemcpyHtoDAsync, "_v2", cuda_address, const void *, size_t, cuda_stream)                             \
+    X(cuMemcpyDtoHAsync, "_v2", void *, cuda_address, size_t, cuda_stream)                                   \
+    X(cuModuleLoadData, "", cuda_module *, const void *)                                                     \
+    X(cuModuleUnload, "", cuda_module)                                                                       \
+    X(cuModuleGetFunction, "", cuda_function *, cuda_module, const char *)                                   \
+    X(cuFuncSetAttribute, "", cuda_function, unsigned, int)                                                  \
+    X(cuLaunchKernelEx, "", const cuda_launch_config *, cuda_function, void **, void **)                     \
+    X(cuGraphInstantiateWithFlags, "", cuda_executable *, cuda_graph, unsigned long long)                    \
+    X(cuGraphUpload, "", cuda_executable, cuda_stream)                                                       \
+    X(cuGraphLaunch, "", cuda_executable, cuda_stream)                                                       \
+    X(cuGraphExecDestroy, "", cuda_executable)                                                               \
+    X(cuGraphDestroy, "", cuda_graph)
+
+/* The name, the result and the parameters. */
+#define NVRTC_FUNCTIONS(X)                                                                                   \
+    X(nvrtcVersion, nvrtc_result, int *, int *)                                                              \
+    X(nvrtcGetErrorString, const char *, nvrtc_result)                                                       \
+    X(nvrtcGetNumSupportedArchs, nvrtc_result, int *)                                                        \
+    X(nvrtcGetSupportedArchs, nvrtc_result, int *)                                                           \
+    X(nvrtcCreateProgram, nvrtc_result, nvrtc_program *, const char *, const char *, int,                    \
+      const char *const *, const char *const *)                                                              \
+    X(nvrtcDestroyProgram, nvrtc_result, nvrtc_program *)                                                    \
+    X(nvrtcCompileProgram, nvrtc_result, nvrtc_program, int, const char *const *)                            \
+    X(nvrtcGetProgramLogSize, nvrtc_result, nvrtc_program, size_t *)                                         \
+    X(nvrtcGetProgramLog, nvrtc_result, nvrtc_program, char *)                                               \
+    X(nvrtcGetCUBINSize, nvrtc_result, nvrtc_program, size_t *)                                              \
+    X(nvrtcGetCUBIN, nvrtc_result, nvrtc_program, char *)

@@ -1,0 +1,19 @@
+/* What a CUDA GPU has, and what follows from that. */
+#pragma once
+
+#include "device/device.h"
+
+typedef struct cuda_gpu {
+    int handle; /* the driver's */
+    char name[256];
+    int sm; /* ten times the compute capability */
+    int cores, kilohertz, max_threads, shared_bytes, texture_width, texture_height;
+    size_t memory_bytes;
+    bool clusters, overlaps; /* as far as the driver goes; they also need sm_90 */
+} cuda_gpu;
+
+/* As device_api.list. */
+kiln_status cuda_list(arena *a, device_infos *infos);
+/* `index` is one that cuda_list gave. */
+kiln_status cuda_gpu_query(int index, cuda_gpu *gpu);
+target cuda_gpu_target(const cuda_gpu *gpu, kiln_tier tier);

@@ -1,0 +1,171 @@
+#include "device/cuda/kernels.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "device/cuda/compiler.h"
+
+typedef union argument {
+    cuda_address address;
+    int32_t narrow;
+    int64_t wide;
+} argument;
+
+/* A kernel's handle. It has room for one launch's arguments, which the driver copies. */
+typedef struct loaded_kernel {
+    cuda_module module;
+    cuda_function function;
+    void **pointers; /* to each of `arguments` */
+    argument arguments[];
+} loaded_kernel;
+
+/* ---- Getting cubins, on the pool ---- */
+
+typedef struct job {
+    const kernel *kernel;
+    const char *cache;
+    int sm;
+    binary cubin;
+    kiln_status status;
+    bool cached;
+    double milliseconds;
+    /* Why compiling or else storing failed: a pool thread's own message is out of the caller's reach. */
+    char message[ERROR_MESSAGE_SIZE];
+} job;
+
+static void get_cubin(void *jobs, int64_t task, int worker) {
+    (void)worker;
+    job *j = (job *)jobs + task;
+    cache_key key = cuda_compile_key(j->kernel->source, j->sm);
+    j->cached = cache_load(j->cache, key, &j->cubin);
+    if (j->cached)
+        return;
+    double start = now_microseconds();
+    j->status = cuda_compile(j->kernel->name, j->kernel->source, j->sm, &j->cubin);
+    j->milliseconds = (now_microseconds() - start) / 1000;
+    if (j->status != KILN_OK || cache_store(j->cache, key, j->cubin) != KILN_OK)
+        snprintf(j->message, sizeof j->message, "%s", kiln_error_message());
+}
+
+static kiln_status report(const device_services *services, const job *j) {
+    if (j->status != KILN_OK)
+        return fail(j->status, "%s", j->message);
+    if (j->cached)
+        device_log(services, KILN_LOG_DETAIL, "found %s in the cache", j->kernel->name);
+    else
+        device_log(services, KILN_LOG_DETAIL, "compiled %s in %.0f ms", j->kernel->name, j->milliseconds);
+    if (*j->message)
+        device_log(services, KILN_LOG_DETAIL, "cannot cache %s: %s", j->kernel->name, j->message);
+    return KILN_OK;
+}
+
+/* ---- Loading them ---- */
+
+static kiln_status check_kernel(cuda_result result, const char *verb, const kernel *k) {
+    if (result == CUDA_OK)
+        return KILN_OK;
+    char action[256];
+    snprintf(action, sizeof action, "%s %s (%d threads, %zu bytes of shared memory, clusters of %d)", verb,
+             k->name, k->threads, k->shared_bytes, k->cluster);
+    return cuda_fail(result, action);
+}
+
+/* May leave a handle to unload when it fails. */
+static kiln_status load(kernel *k, binary cubin) {
+    size_t count = (size_t)k->slot_count + (size_t)k->size_count;
+    loaded_kernel *loaded = calloc(1, sizeof *loaded + count * (sizeof(argument) + sizeof(void *)));
+    if (!loaded)
+        return fail_memory();
+    k->handle = loaded;
+    loaded->pointers = (void **)(loaded->arguments + count);
+    for (size_t i = 0; i < count; i++)
+        loaded->pointers[i] = &loaded->arguments[i];
+
+    cuda_module module = NULL;
+    TRY(check_kernel(cuda_driver.cuModuleLoadData(&module, cubin.bytes), "load", k));
+    loaded->module = module;
+    TRY(check_kernel(cuda_driver.cuModuleGetFunction(&loaded->function, module, k->name), "find", k));
+    if (k->shared_bytes)
+        TRY(check_kernel(cuda_driver.cuFuncSetAttribute(loaded->function, CUDA_FUNCTION_SHARED_BYTES,
+                                                        (int)k->shared_bytes),
+                         "make room for", k));
+    /* A multiprocessor must drain to change its split between cache and shared memory, so all kernels take
+     * the same one: else neighbours could not overlap. */
+    return check_kernel(
+        cuda_driver.cuFuncSetAttribute(loaded->function, CUDA_FUNCTION_CARVEOUT, CUDA_CARVEOUT_ALL),
+        "set the carve-out of", k);
+}
+
+void cuda_kernel_unload(kernel *k) {
+    loaded_kernel *loaded = k->handle;
+    if (loaded && loaded->module)
+        cuda_driver.cuModuleUnload(loaded->module);
+    free(loaded);
+    k->handle = NULL;
+}
+
+kiln_status cuda_kernels_build(const device_services *services, int sm, kernel *const *kernels, int count) {
+    if (count <= 0)
+        return KILN_OK;
+    job *jobs = calloc((size_t)count, sizeof *jobs);
+    if (!jobs)
+        return fail_memory();
+    for (int i = 0; i < count; i++) {
+        jobs[i].kernel = kernels[i];
+        jobs[i].cache = services->cache;
+        jobs[i].sm = sm;
+        kernels[i]->handle = NULL;
+    }
+    pool_run(services->pool, count, get_cubin, jobs);
+    kiln_status status = KILN_OK;
+    for (int i = 0; i < count && status == KILN_OK; i++) {
+        status = report(services, &jobs[i]);
+        if (status == KILN_OK)
+            status = load(kernels[i], jobs[i].cubin);
+    }
+    for (int i = 0; i < count; i++) {
+        free(jobs[i].cubin.bytes);
+        if (status != KILN_OK)
+            cuda_kernel_unload(kernels[i]);
+    }
+    free(jobs);
+    return status;
+}
+
+/* ---- Launching ---- */
+
+static kiln_status launch(cuda_stream stream, bool overlap, const dispatch *work) {
+    const kernel *k = work->kernel;
+    loaded_kernel *loaded = k->handle;
+    argument *next = loaded->arguments;
+    for (int i = 0; i < k->slot_count; i++)
+        *next++ = (argument){.address = cuda_address_of(work->bindings[i])};
+    for (int i = 0; i < k->size_count; i++)
+        *next++ =
+            k->wide ? (argument){.wide = work->sizes[i]} : (argument){.narrow = (int32_t)work->sizes[i]};
+
+    cuda_launch_attribute attributes[2];
+    unsigned count = 0;
+    if (k->cluster > 1)
+        attributes[count++] =
+            (cuda_launch_attribute){CUDA_LAUNCH_CLUSTER, {.cluster = {(unsigned)k->cluster, 1, 1}}};
+    if (overlap)
+        attributes[count++] = (cuda_launch_attribute){CUDA_LAUNCH_OVERLAP, {.overlap = 1}};
+    cuda_launch_config config = {
+        .grid = {work->groups, 1, 1},
+        .block = {(unsigned)k->threads, 1, 1},
+        .shared_bytes = (unsigned)k->shared_bytes,
+        .stream = stream,
+        .attributes = count ? attributes : NULL,
+        .attribute_count = count,
+    };
+    return check_kernel(cuda_driver.cuLaunchKernelEx(&config, loaded->function, loaded->pointers, NULL),
+                        "launch", k);
+}
+
+kiln_status cuda_kernels_launch(cuda_stream stream, bool overlap, const dispatch *dispatches, int count) {
+    /* Kernels read constants before they wait, and the list before this one may have written those. */
+    for (int i = 0; i < count; i++)
+        TRY(launch(stream, overlap && i > 0, &dispatches[i]));
+    return KILN_OK;
+}

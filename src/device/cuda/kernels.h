@@ -1,0 +1,17 @@
+/* Building and launching CUDA kernels. The device's context must be current. */
+#pragma once
+
+#include "device/cuda/driver.h"
+#include "device/device.h"
+
+/* As device_api.build. */
+kiln_status cuda_kernels_build(const device_services *services, int sm, kernel *const *kernels, int count);
+/* No queued work may use the kernel. */
+void cuda_kernel_unload(kernel *k);
+/* With `overlap`, each dispatch but the first may start before the one ahead of it has ended. */
+kiln_status cuda_kernels_launch(cuda_stream stream, bool overlap, const dispatch *dispatches, int count);
+
+/* A buffer is its address on the device. */
+static inline cuda_address cuda_address_of(binding b) {
+    return (uintptr_t)b.buffer + b.offset;
+}
