@@ -2,6 +2,8 @@
 
 #include <tgmath.h>
 
+#include "eval/lanes_math.h"
+
 /* Formulas are written for every type at once, so some of their tests are idle for some types. */
 /* NOLINTBEGIN(misc-redundant-expression, bugprone-macro-parentheses, bugprone-branch-clone) */
 
@@ -53,6 +55,10 @@ FLOAT_OPS(X)
 COSTLY_OPS(X)
 #undef X
 
+VECTOR(f32, quick_exp, 1, lane_exp(a))
+VECTOR(f32, quick_erf, 1, lane_erf(a))
+VECTOR(f32, quick_tanh, 1, lane_tanh(a))
+
 /* Tables have a column for each arithmetic type. */
 enum { TYPE_COUNT = T_F64 + 1 };
 #define INTEGER_COLUMNS(name)                                                                                \
@@ -67,7 +73,9 @@ lane_loop *lanes_apply(op o, arith type) {
     static lane_loop *const loops[SCALAR_OP_COUNT][TYPE_COUNT] = {
         NUMBER_OPS(FOR_NUMBERS) COMPARE_OPS(FOR_NUMBERS) INTEGER_OPS(FOR_INTEGERS) BIT_OPS(FOR_INTEGERS)
             FLOAT_OPS(FOR_FLOATS) COSTLY_OPS(FOR_FLOATS)};
-    return loops[o][type];
+    static lane_loop *const quick[SCALAR_OP_COUNT] = {
+        [OP_EXP] = quick_exp_f32, [OP_ERF] = quick_erf_f32, [OP_TANH] = quick_tanh_f32};
+    return type == T_F32 && quick[o] ? quick[o] : loops[o][type];
 }
 
 /* ---- Casts ---- */

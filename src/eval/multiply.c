@@ -84,9 +84,16 @@ static matrix matrix_from(matrix x, int64_t i, int64_t k) {
 static void pack(float *restrict strip, int64_t width, matrix b, int64_t columns, int64_t depth) {
     if (columns < width)
         memset(strip, 0, (size_t)(depth * width) * sizeof *strip);
-    for (int64_t d = 0; d < depth; d++)
+    /* In the order of b's memory, whose lines may all fall in one set of the cache. */
+    if (b.inner == 1) {
         for (int64_t j = 0; j < columns; j++)
-            strip[d * width + j] = b.at[j * b.outer + d * b.inner];
+            for (int64_t d = 0; d < depth; d++)
+                strip[d * width + j] = b.at[j * b.outer + d];
+    } else {
+        for (int64_t d = 0; d < depth; d++)
+            for (int64_t j = 0; j < columns; j++)
+                strip[d * width + j] = b.at[j * b.outer + d * b.inner];
+    }
 }
 
 /* A block that is narrower than the kernel goes through a copy. */
