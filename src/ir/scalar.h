@@ -38,8 +38,8 @@ kiln_type arith_storage(arith type);
     X(SUB, 2, a - b)                                                                                         \
     X(MUL, 2, (a * b))                                                                                       \
     X(NEG, 1, -a)                                                                                            \
-    X(MIN, 2, (a < b) | (a != a) ? a : b)                                                                    \
-    X(MAX, 2, (a > b) | (a != a) ? a : b)
+    X(MIN, 2, ((a < b) | (a != a)) ? a : b)                                                                  \
+    X(MAX, 2, ((a > b) | (a != a)) ? a : b)
 
 /* These give a bool. */
 #define COMPARE_OPS(X)                                                                                       \
