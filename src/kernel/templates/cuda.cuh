@@ -1,0 +1,76 @@
+// What the printer's output means in CUDA. Includes no header, so NVRTC needs none.
+typedef signed char i8;
+typedef unsigned char u8;
+typedef short i16;
+typedef unsigned short u16;
+typedef int i32;
+typedef unsigned int u32;
+typedef long long i64;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+
+#define DEVICE static __device__ __forceinline__
+#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+#define GROUP_ID blockIdx.x
+#define THREAD_ID threadIdx.x
+#define BARRIER() __syncthreads()
+#define SHARED(type, name, count) __shared__ __align__(16) type name[count]
+#define SHUFFLE(value, bits) __shfl_xor_sync(0xffffffffu, value, bits)
+#define FLOAT_FROM_BITS(bits) __uint_as_float(bits)
+
+template <class T, int N> struct __align__(sizeof(T) * N) vector {
+    T lanes[N];
+};
+#define VECTOR(type, width) vector<type, width>
+#define MAKE(type, width, ...) (vector<type, width>{{__VA_ARGS__}})
+#define ZEROS(type, width) (vector<type, width>{})
+#define LANE(v, lane) v.lanes[lane]
+#define READ(type, width, slot, index) (*(const vector<type, width> *)(slot + index))
+#define WRITE(type, width, slot, index, v) (*(vector<type, width> *)(slot + index) = v)
+
+DEVICE f32 from_bf16(u16 x) {
+    return __uint_as_float((u32)x << 16);
+}
+
+// Inline PTX. A test may supply all of it in another form, and define KILN_PTX to say so.
+#ifndef KILN_PTX
+DEVICE f32 from_f16(u16 x) {
+    f32 y;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x));
+    return y;
+}
+
+DEVICE u16 to_f16(f32 x) {
+    u16 y;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x));
+    return y;
+}
+
+DEVICE u16 to_bf16(f32 x) {
+#if __CUDA_ARCH__ >= 800
+    u16 y;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x));
+    return y;
+#else
+    u32 bits = __float_as_uint(x);
+    return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+
+// Within 2 units in the last place; a result too small to be normal is 0.
+DEVICE f32 quick_exp2(f32 x) {
+    f32 y;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
+// Lets the next kernel start, then waits until the last has ended. Before this a kernel may read only
+// constants, and write nothing.
+DEVICE void await_previous() {
+#if OVERLAPS
+    asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+#endif
