@@ -6,7 +6,7 @@
 #   make sanitize     the same tests under AddressSanitizer and UndefinedBehaviorSanitizer
 #   make bench        compares Kiln with PyTorch
 #   make lint         the formatters' and linters' checks; format applies the formatters
-#   make src/a/b.o    one object
+#   make src/a/b.o    one object (with Ninja)
 #
 #   BUILD=folder      where to build
 #   TARGET=name       one CMake target, such as kiln_static or a C test

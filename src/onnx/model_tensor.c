@@ -103,8 +103,9 @@ onnx_tensor read_tensor(reader *r, span encoded) {
     if (proto->data_type <= 0)
         arena_fail(a, KILN_ERROR_MODEL, "tensor '%s' has no element type", tensor.name);
     read_shape(a, &tensor, proto->dims);
-    if (kiln_type_bits(tensor.type))
-        tensor.data = read_elements(r, &tensor, proto);
+    if (!kiln_type_bits(tensor.type))
+        return tensor;
+    tensor.data = read_elements(r, &tensor, proto);
     if (tensor.type == KILN_BOOL)
         tensor.data = clean_bools(a, tensor.data, tensor.bytes);
     return tensor;
@@ -130,7 +131,7 @@ static int64_t sparse_position(arena *a, const onnx_tensor *dense, const onnx_te
 
 static bool indices_fit(const onnx_tensor *indices, int64_t count, int rank) {
     const kiln_shape *shape = &indices->shape;
-    return indices->type == KILN_INT64 && shape->dims[0] == count &&
+    return indices->type == KILN_INT64 && indices->data && shape->dims[0] == count &&
            (shape->rank == 1 || (shape->rank == 2 && shape->dims[1] == rank));
 }
 
