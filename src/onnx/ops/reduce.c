@@ -1,0 +1,166 @@
+/* The Reduce operators, and CumSum. */
+#include "onnx/ops/reduce.h"
+
+#include <math.h>
+
+#include "onnx/ops/elementwise.h"
+#include "onnx/ops/view.h"
+
+reduction reduction_over(const node *x, axis_set set) {
+    reduction r = {.shape = x->shape, .count = ex_index(x->graph, 1)};
+    for (int d = 0; d < r.shape.rank; d++)
+        if (axis_in(d, set))
+            r.shape.at[d] = ex_index(x->graph, 1);
+    r.at = r.outer = graph_indices(&r.shape);
+    for (int d = 0; d < r.shape.rank; d++) {
+        if (axis_in(d, set)) {
+            r.at.at[d] = graph_inner(&r.inner, x->shape.at[d]);
+            r.count = ex_mul(r.count, x->shape.at[d]);
+        }
+    }
+    return r;
+}
+
+const node *reduction_fold(const reduction *r, op o, expr body) {
+    return graph_reduce(arith_storage(body->type), r->shape, r->inner, o, body);
+}
+
+const node *reduction_mean(const reduction *r, kiln_type type, expr body) {
+    expr sum = node_at(reduction_fold(r, OP_ADD, body), &r->outer);
+    return graph_map(type, r->shape, ex_div(sum, ex_convert(r->count, sum->type)));
+}
+
+expr reduced_at(const node *result, const indices *i) {
+    indices j = *i;
+    for (int d = 0; d < j.rank; d++)
+        if (ex_is(result->shape.at[d], 1))
+            j.at[d] = ex_index(result->graph, 0);
+    return node_at(result, &j);
+}
+
+expr losing_value(graph *g, op o, kiln_type type) {
+    arith wide = arith_of(type);
+    if (wide != T_I32)
+        return ex_constant(g, wide, scalar_identity(o, wide));
+    int64_t values = (int64_t)1 << kiln_type_bits(type), least = type_in(type, SIGNED) ? -values / 2 : 0;
+    return ex_constant(g, wide, (scalar){.i = o == OP_MAX ? least : least + values - 1});
+}
+
+/* ---- Each of these reduces `x` and keeps its rank. ---- */
+
+static const node *fold(call *c, const node *x, const reduction *r) {
+    op o = c->lowering->op;
+    if (ex_is(r->count, 0) && (o == OP_MIN || o == OP_MAX))
+        return node_filled(x->type, r->shape, losing_value(c->graph, o, x->type));
+    expr element = node_at(x, &r->at);
+    return graph_reduce(x->type, r->shape, r->inner, o,
+                        c->lowering->formula ? c->lowering->formula(c, &element) : element);
+}
+
+static const node *mean(call *c, const node *x, const reduction *r) {
+    (void)c;
+    return reduction_mean(r, x->type, node_at(x, &r->at));
+}
+
+static expr real_sum(const reduction *r, expr body) {
+    return node_at(reduction_fold(r, OP_ADD, ex_as_real(body)), &r->outer);
+}
+
+static const node *real_result(const node *x, const reduction *r, expr y) {
+    return graph_map(x->type, r->shape, ex_convert(y, arith_of(x->type)));
+}
+
+static const node *length(call *c, const node *x, const reduction *r) {
+    (void)c;
+    expr element = ex_as_real(node_at(x, &r->at));
+    return real_result(x, r, ex_unary(OP_SQRT, real_sum(r, ex_mul(element, element))));
+}
+
+static const node *log_sum(call *c, const node *x, const reduction *r) {
+    (void)c;
+    return real_result(x, r, ex_unary(OP_LOG, real_sum(r, node_at(x, &r->at))));
+}
+
+/* Shifted by the largest element against overflow, unless that is infinite and would make NaNs. */
+static const node *log_sum_exp(call *c, const node *x, const reduction *r) {
+    (void)c;
+    expr element = ex_as_real(node_at(x, &r->at));
+    expr largest = node_at(reduction_fold(r, OP_MAX, element), &r->outer);
+    expr shift = ex_select(ex_lt(ex_abs(largest), ex_like(largest, INFINITY)), largest, ex_like(largest, 0));
+    expr sum = real_sum(r, ex_unary(OP_EXP, ex_sub(element, shift)));
+    return real_result(x, r, ex_add(ex_unary(OP_LOG, sum), shift));
+}
+
+/* ---- Operators ---- */
+
+static const node *lower_with(call *c, const node *(*reduce)(call *, const node *, const reduction *)) {
+    const node *x = call_data(c, 0);
+    axis_set set = call_axes(c, call_integers(c, "axes", 1), x->shape.rank, 0).set;
+    if (!set && !call_int(c, "noop_with_empty_axes", 0))
+        set = axis_range(0, x->shape.rank);
+    reduction r = reduction_over(x, set);
+    return node_squeezed(reduce(c, x, &r), call_int(c, "keepdims", 1) ? 0 : set);
+}
+
+static const node *lower_fold(call *c) {
+    return lower_with(c, fold);
+}
+
+static const node *lower_mean(call *c) {
+    return lower_with(c, mean);
+}
+
+static const node *lower_length(call *c) {
+    return lower_with(c, length);
+}
+
+static const node *lower_log_sum(call *c) {
+    return lower_with(c, log_sum);
+}
+
+static const node *lower_log_sum_exp(call *c) {
+    return lower_with(c, log_sum_exp);
+}
+
+static expr magnitude(call *c, const expr *x) {
+    (void)c;
+    return ex_abs(x[0]);
+}
+
+static expr square(call *c, const expr *x) {
+    (void)c;
+    return ex_mul(x[0], x[0]);
+}
+
+/* Each element sums the axis under a mask. That is quadratic, which suits the position counts of text models.
+ */
+static const node *lower_cumulative_sum(call *c) {
+    const node *x = call_data(c, 1);
+    expr asked = ex_convert(call_known_scalar(c, call_input(c, 1, INDEX_TYPES), "axis"), T_INDEX);
+    int axis = call_axis(c, graph_fix(asked), x->shape.rank);
+    shape s = x->shape;
+    indices i = graph_indices(&s), j = i;
+    axes inner = {0};
+    j.at[axis] = graph_inner(&inner, s.at[axis]);
+    op precedes = call_int(c, "exclusive", 0) ? OP_LT : OP_LE;
+    expr counted = call_int(c, "reverse", 0) ? ex_binary(precedes, i.at[axis], j.at[axis])
+                                             : ex_binary(precedes, j.at[axis], i.at[axis]);
+    return graph_reduce(x->type, s, inner, OP_ADD, ex_guarded(counted, node_at(x, &j)));
+}
+
+#define ATTRIBUTES "axes keepdims noop_with_empty_axes"
+
+const lowering reduce_lowerings[] = {
+    {"CumSum", 11, 2, 2, NUMBERS, lower_cumulative_sum, "exclusive reverse"},
+    {"ReduceL1", 1, 1, 2, NUMBERS, lower_fold, ATTRIBUTES, .op = OP_ADD, .formula = magnitude},
+    {"ReduceL2", 1, 1, 2, NUMBERS, lower_length, ATTRIBUTES},
+    {"ReduceLogSum", 1, 1, 2, NUMBERS, lower_log_sum, ATTRIBUTES},
+    {"ReduceLogSumExp", 1, 1, 2, NUMBERS, lower_log_sum_exp, ATTRIBUTES},
+    {"ReduceMax", 1, 1, 2, ANY_TYPE, lower_fold, ATTRIBUTES, .op = OP_MAX},
+    {"ReduceMean", 1, 1, 2, NUMBERS, lower_mean, ATTRIBUTES},
+    {"ReduceMin", 1, 1, 2, ANY_TYPE, lower_fold, ATTRIBUTES, .op = OP_MIN},
+    {"ReduceProd", 1, 1, 2, NUMBERS, lower_fold, ATTRIBUTES, .op = OP_MUL},
+    {"ReduceSum", 1, 1, 2, NUMBERS, lower_fold, ATTRIBUTES, .op = OP_ADD},
+    {"ReduceSumSquare", 1, 1, 2, NUMBERS, lower_fold, ATTRIBUTES, .op = OP_ADD, .formula = square},
+    {0},
+};
