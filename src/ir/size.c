@@ -37,7 +37,8 @@ bool graph_decide(expr condition) {
 
 int64_t graph_fix(expr e) {
     int64_t value = graph_hint(e);
-    add_guard(ex_eq(e, ex_constant(e->graph, e->type, (scalar){.i = value})));
+    if (!ex_is_constant(e)) /* the ends of int64 are too large to compare */
+        add_guard(ex_eq(e, ex_constant(e->graph, e->type, (scalar){.i = value})));
     return value;
 }
 
