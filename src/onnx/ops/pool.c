@@ -53,7 +53,9 @@ static const node *positions_of(call *c, const pooling *p, const node *largest) 
 
 static const node *lower_max_pool(call *c) {
     pooling p = pooling_of(c);
-    expr element = ex_either(p.inside, node_at(p.x, &p.at), losing_value(c->graph, OP_MAX, p.x->type));
+    arith type = arith_of(p.x->type);
+    expr padding = ex_constant(c->graph, type, scalar_identity(OP_MAX, type));
+    expr element = ex_either(p.inside, node_at(p.x, &p.at), padding);
     const node *largest = graph_reduce(p.x->type, p.shape, p.inner, OP_MAX, element);
     if (call_wants(c, 1))
         call_set_output(c, 1, positions_of(c, &p, largest));

@@ -38,22 +38,11 @@ expr reduced_at(const node *result, const indices *i) {
     return node_at(result, &j);
 }
 
-expr losing_value(graph *g, op o, kiln_type type) {
-    arith wide = arith_of(type);
-    if (wide != T_I32)
-        return ex_constant(g, wide, scalar_identity(o, wide));
-    int64_t values = (int64_t)1 << kiln_type_bits(type), least = type_in(type, SIGNED) ? -values / 2 : 0;
-    return ex_constant(g, wide, (scalar){.i = o == OP_MAX ? least : least + values - 1});
-}
-
 /* ---- Each of these reduces `x` and keeps its rank. ---- */
 
 static const node *fold(call *c, const node *x, const reduction *r) {
-    op o = c->lowering->op;
-    if (ex_is(r->count, 0) && (o == OP_MIN || o == OP_MAX))
-        return node_filled(x->type, r->shape, losing_value(c->graph, o, x->type));
     expr element = node_at(x, &r->at);
-    return graph_reduce(x->type, r->shape, r->inner, o,
+    return graph_reduce(x->type, r->shape, r->inner, c->lowering->op,
                         c->lowering->formula ? c->lowering->formula(c, &element) : element);
 }
 

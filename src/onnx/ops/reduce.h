@@ -18,6 +18,3 @@ const node *reduction_fold(const reduction *r, op o, expr body);
 const node *reduction_mean(const reduction *r, kiln_type type, expr body);
 /* The element of a result that stands for the source's element `i`. */
 expr reduced_at(const node *result, const indices *i);
-
-/* The value that any element of `type` wins against in OP_MIN or OP_MAX. */
-expr losing_value(graph *g, op o, kiln_type type);
