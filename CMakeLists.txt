@@ -89,6 +89,8 @@ if(KILN_TESTS)
         target_link_libraries(${name} PRIVATE kiln_static kiln_internals jansson)
         set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY tools)
     endforeach()
+
+    include(cmake/emulator.cmake)
 endif()
 
 report_dependencies()

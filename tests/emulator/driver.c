@@ -1,0 +1,274 @@
+/* Stands in for libcuda.so.1, as an H100. Work is done when it is queued, and a fault is told by the next
+ * wait. */
+#include <dlfcn.h>
+#include <elf.h>
+#include <pthread.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "machine.h"
+#include "stand_in.h"
+
+#define DECLARE(name, suffix, ...) EXPORT cuda_result name(__VA_ARGS__) __asm__(#name suffix);
+CUDA_FUNCTIONS(DECLARE)
+
+enum { INVALID_VALUE = 1, INVALID_IMAGE = 200, NO_CONTEXT = 201, NOT_FOUND = 500, LAUNCH_FAILED = 719 };
+#define MEMORY_BYTES ((size_t)80 << 30)
+
+struct CUfunc_st {
+    const emulator_entry *entry;
+    unsigned shared_bytes; /* the most that a launch may ask for */
+    char name[256];
+};
+
+struct CUmod_st {
+    void *library;
+    struct CUfunc_st function;
+};
+
+struct CUgraph_st {
+    size_t count;
+    launch *launches;
+};
+
+struct CUgraphExec_st {
+    size_t count;
+    launch launches[];
+};
+
+struct CUstream_st {
+    cuda_graph capture;
+    char fault[512]; /* stays, as on a GPU, but with the stream, so that the next test starts afresh */
+};
+
+static _Thread_local int contexts;
+static _Thread_local char reason[512];
+
+static cuda_result refuse(cuda_result result, const char *why) {
+    snprintf(reason, sizeof reason, "%s", why);
+    fprintf(stderr, "emulator: %s\n", why);
+    return result;
+}
+
+static cuda_result made(const void *object) {
+    return object ? CUDA_OK : CUDA_NO_MEMORY;
+}
+
+/* Defines a call that only does `work`. */
+#define SIMPLE(name, work, ...)                                                                              \
+    cuda_result name(__VA_ARGS__) {                                                                          \
+        work;                                                                                                \
+        return CUDA_OK;                                                                                      \
+    }
+
+/* ---- The device ---- */
+
+SIMPLE(cuInit, , UNUSED unsigned flags)
+SIMPLE(cuDriverGetVersion, *version = 13000, int *version)
+SIMPLE(cuGetErrorString, *words = result == CUDA_NO_MEMORY ? "out of memory" : reason, cuda_result result,
+       const char **words)
+SIMPLE(cuDeviceGetCount, *count = 1, int *count)
+SIMPLE(cuDeviceGet, *device = index, int *device, int index)
+SIMPLE(cuDeviceGetName, snprintf(name, size, "Kiln emulator"), char *name, int size, UNUSED int device)
+SIMPLE(cuDeviceTotalMem, *bytes = MEMORY_BYTES, size_t *bytes, UNUSED int device)
+SIMPLE(cuDevicePrimaryCtxRetain, *context = (cuda_context)&gpu, cuda_context *context, UNUSED int device)
+SIMPLE(cuDevicePrimaryCtxRelease, , UNUSED int device)
+SIMPLE(cuCtxPushCurrent, contexts++, UNUSED cuda_context context)
+SIMPLE(cuCtxPopCurrent, (contexts--, *context = (cuda_context)&gpu), cuda_context *context)
+
+cuda_result cuDeviceGetAttribute(int *value, unsigned id, UNUSED int device) {
+    static const int values[] = {
+        [CUDA_GPU_MAJOR] = 9,
+        [CUDA_GPU_MINOR] = 0,
+        [CUDA_GPU_CORES] = 132,
+        [CUDA_GPU_KILOHERTZ] = 1980000,
+        [CUDA_GPU_MAX_THREADS] = MAX_THREADS,
+        [CUDA_GPU_SHARED_BYTES] = MAX_SHARED_BYTES,
+        [CUDA_GPU_TEXTURE_WIDTH] = 131072,
+        [CUDA_GPU_TEXTURE_HEIGHT] = 65536,
+        [CUDA_GPU_CLUSTERS] = 1,
+    };
+    *value = id < COUNT(values) ? values[id] : 0;
+    return *value || id == CUDA_GPU_MINOR ? CUDA_OK : refuse(INVALID_VALUE, "unknown device attribute");
+}
+
+/* ---- Memory ---- */
+
+cuda_result cuMemAlloc(cuda_address *address, size_t bytes) {
+    if (!contexts)
+        return refuse(NO_CONTEXT, "no context is current");
+    if (!bytes)
+        return refuse(INVALID_VALUE, "a buffer of no bytes");
+    char *start = bytes <= MEMORY_BYTES ? guarded_allocate(bytes) : NULL;
+    *address = (uintptr_t)start;
+    return made(start);
+}
+
+cuda_result cuMemHostAlloc(void **start, size_t bytes, UNUSED unsigned flags) {
+    return made(*start = guarded_allocate(bytes));
+}
+
+SIMPLE(cuMemHostGetDevicePointer, *address = (uintptr_t)start, cuda_address *address, void *start,
+       UNUSED unsigned flags)
+SIMPLE(cuMemFree, guarded_free((char *)address), cuda_address address)
+SIMPLE(cuMemFreeHost, guarded_free(start), void *start)
+
+static cuda_result copy(void *to, const void *from, size_t bytes, cuda_address address, cuda_stream stream) {
+    if (stream->capture)
+        return refuse(INVALID_VALUE, "only launches can be captured here");
+    if (bytes && !guarded_holds((char *)address, bytes))
+        return refuse(INVALID_VALUE, "a copy reaches outside its buffer");
+    if (bytes)
+        memcpy(to, from, bytes);
+    return CUDA_OK;
+}
+
+cuda_result cuMemcpyHtoDAsync(cuda_address to, const void *from, size_t bytes, cuda_stream stream) {
+    return copy((void *)to, from, bytes, to, stream);
+}
+
+cuda_result cuMemcpyDtoHAsync(void *to, cuda_address from, size_t bytes, cuda_stream stream) {
+    return copy(to, (void *)from, bytes, from, stream);
+}
+
+/* ---- Modules ---- */
+
+cuda_result cuModuleLoadData(cuda_module *module, const void *image) {
+    const Elf64_Ehdr *header = image;
+    if (memcmp(image, ELFMAG, SELFMAG) || header->e_machine != EM_X86_64)
+        return refuse(INVALID_IMAGE, "this cubin is not from the emulator's NVRTC");
+    /* The linker puts the section headers last. */
+    ssize_t bytes = (ssize_t)header->e_shoff + header->e_shnum * header->e_shentsize;
+    char path[PATH_SIZE];
+    int file = mkstemp(temporary_pattern(path));
+    if (file < 0)
+        return refuse(INVALID_IMAGE, "cannot make a temporary file");
+    bool written = write(file, image, bytes) == bytes;
+    close(file);
+    void *library = written ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
+    unlink(path);
+    if (!library)
+        return refuse(INVALID_IMAGE, written ? dlerror() : "cannot write a temporary file");
+    *module = calloc(1, sizeof **module);
+    if (*module)
+        (*module)->library = library;
+    return made(*module);
+}
+
+SIMPLE(cuModuleUnload, (dlclose(module->library), free(module)), cuda_module module)
+
+static long static_bytes(cuda_function f) {
+    return f->entry->static_end - f->entry->static_begin;
+}
+
+cuda_result cuModuleGetFunction(cuda_function *function, cuda_module module, const char *name) {
+    cuda_function f = *function = &module->function;
+    char symbol[sizeof f->name + 8];
+    snprintf(f->name, sizeof f->name, "%s", name);
+    snprintf(symbol, sizeof symbol, "%s_entry", f->name);
+    f->entry = dlsym(module->library, symbol);
+    if (!f->entry)
+        return refuse(NOT_FOUND, "no such kernel");
+    f->shared_bytes = DEFAULT_SHARED_BYTES - static_bytes(f);
+    return static_bytes(f) > DEFAULT_SHARED_BYTES ? refuse(INVALID_IMAGE, "too much static shared memory")
+                                                  : CUDA_OK;
+}
+
+cuda_result cuFuncSetAttribute(cuda_function f, unsigned id, int value) {
+    if (id != CUDA_FUNCTION_SHARED_BYTES)
+        return id == CUDA_FUNCTION_CARVEOUT ? CUDA_OK : refuse(INVALID_VALUE, "unknown function attribute");
+    if (value < 0 || value + static_bytes(f) > MAX_SHARED_BYTES)
+        return refuse(INVALID_VALUE, "more shared memory than a block can have");
+    f->shared_bytes = value;
+    return CUDA_OK;
+}
+
+/* ---- Streams and launches ---- */
+
+cuda_result cuStreamCreate(cuda_stream *stream, UNUSED unsigned flags) {
+    return made(*stream = calloc(1, sizeof **stream));
+}
+
+SIMPLE(cuStreamDestroy, free(stream), cuda_stream stream)
+
+cuda_result cuStreamSynchronize(cuda_stream stream) {
+    if (stream->capture)
+        return refuse(INVALID_VALUE, "a wait during capture");
+    if (*stream->fault)
+        snprintf(reason, sizeof reason, "%s", stream->fault);
+    return *stream->fault ? LAUNCH_FAILED : CUDA_OK;
+}
+
+static cuda_result submit(cuda_stream stream, launch *l) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if (!contexts)
+        return refuse(NO_CONTEXT, "no context is current");
+    cuda_graph graph = stream->capture;
+    if (graph) {
+        launch *grown = realloc(graph->launches, (graph->count + 1) * sizeof *grown);
+        if (grown) {
+            graph->launches = grown;
+            grown[graph->count++] = *l;
+        }
+        return made(grown);
+    }
+    pthread_mutex_lock(&lock);
+    const char *fault = *stream->fault ? NULL : machine_run(l);
+    if (fault) {
+        snprintf(stream->fault, sizeof stream->fault, "%s", fault);
+        refuse(LAUNCH_FAILED, fault);
+    }
+    pthread_mutex_unlock(&lock);
+    return CUDA_OK;
+}
+
+cuda_result cuLaunchKernelEx(const cuda_launch_config *config, cuda_function f, void **arguments,
+                             UNUSED void **extra) {
+    launch l = {f->name, f->entry, config->grid[0], config->block[0], 1, config->shared_bytes};
+    for (unsigned i = 0; i < config->attribute_count; i++)
+        if (config->attributes[i].id == CUDA_LAUNCH_CLUSTER)
+            l.cluster = config->attributes[i].value.cluster[0];
+        else if (config->attributes[i].id == CUDA_LAUNCH_OVERLAP)
+            l.overlaps = config->attributes[i].value.overlap;
+    if (config->grid[1] * config->grid[2] * config->block[1] * config->block[2] != 1)
+        return refuse(INVALID_VALUE, "only launches along x are emulated");
+    if (!l.threads || l.threads > MAX_THREADS ||
+        (f->entry->max_threads && (int)l.threads > *f->entry->max_threads))
+        return refuse(INVALID_VALUE, "no threads, or more than the kernel allows");
+    if (!l.blocks || l.blocks > INT32_MAX || !l.cluster || l.cluster > MAX_CLUSTER || l.blocks % l.cluster)
+        return refuse(INVALID_VALUE, "the grid is not a whole number of clusters of at most 8");
+    if (l.shared_bytes > f->shared_bytes)
+        return refuse(INVALID_VALUE, "more shared memory than the kernel's attribute allows");
+    for (int i = 0; i < f->entry->parameter_count; i++)
+        memcpy(&l.arguments[i], arguments[i], f->entry->parameter_bytes[i]);
+    return submit(config->stream, &l);
+}
+
+/* ---- Graphs ---- */
+
+cuda_result cuStreamBeginCapture(cuda_stream stream, UNUSED unsigned mode) {
+    if (stream->capture)
+        return refuse(INVALID_VALUE, "the stream is already capturing");
+    return made(stream->capture = calloc(1, sizeof *stream->capture));
+}
+
+SIMPLE(cuStreamEndCapture, (*graph = stream->capture, stream->capture = NULL), cuda_stream stream,
+       cuda_graph *graph)
+SIMPLE(cuGraphUpload, , UNUSED cuda_executable executable, UNUSED cuda_stream stream)
+SIMPLE(cuGraphDestroy, (free(graph->launches), free(graph)), cuda_graph graph)
+SIMPLE(cuGraphExecDestroy, free(executable), cuda_executable executable)
+
+cuda_result cuGraphInstantiateWithFlags(cuda_executable *executable, cuda_graph graph,
+                                        UNUSED unsigned long long flags) {
+    cuda_executable e = *executable = calloc(1, sizeof *e + graph->count * sizeof(launch));
+    for (; e && e->count < graph->count; e->count++)
+        e->launches[e->count] = graph->launches[e->count];
+    return made(e);
+}
+
+cuda_result cuGraphLaunch(cuda_executable executable, cuda_stream stream) {
+    cuda_result result = CUDA_OK;
+    for (size_t i = 0; i < executable->count && result == CUDA_OK; i++)
+        result = submit(stream, &executable->launches[i]);
+    return result;
+}
