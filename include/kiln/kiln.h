@@ -118,7 +118,8 @@ typedef enum kiln_log_level {
     KILN_LOG_DETAIL, /* compile and cache events */
 } kiln_log_level;
 
-/* The most specialised matrix instructions that kernels may use. Lower tiers are for testing and comparing. */
+/* The most specialised matrix instructions that kernels may use. Lower tiers are for testing and comparing.
+ */
 typedef enum kiln_tier {
     KILN_TIER_BEST,
     KILN_TIER_MMA,      /* what CUDA's sm_80 has: mma.sync and cp.async */
@@ -173,7 +174,7 @@ typedef struct kiln_value_info {
 } kiln_value_info;
 
 typedef struct kiln_node_info {
-    const char *name; /* may be empty */
+    const char *name;   /* may be empty */
     const char *domain; /* empty for ONNX's default domain */
     const char *op;
     size_t output_count;
@@ -254,8 +255,8 @@ KILN_API kiln_model_stats kiln_model_get_stats(kiln_model *model);
 
 typedef struct kiln_kernel_profile {
     const char *name;
-    const char *detail; /* its sizes and schedule */
-    const char *nodes;  /* the ONNX nodes that it holds, separated by ", " */
+    const char *detail;  /* its sizes and schedule */
+    const char *nodes;   /* the ONNX nodes that it holds, separated by ", " */
     double microseconds; /* what it adds to a run */
     double flops;        /* of its products */
     double bytes;        /* the least it must read and write */

@@ -52,6 +52,15 @@ void arena_free(arena *a) {
     *a = (arena){.escape = a->escape};
 }
 
+void arena_reset(arena *a) {
+    if (!a->next || a->blocks->next) {
+        arena_free(a);
+        return;
+    }
+    a->next = memset(a->blocks->bytes, 0, BLOCK_BYTES - a->left);
+    a->left = BLOCK_BYTES;
+}
+
 static char *add_block(arena *a, size_t bytes) {
     struct arena_block *block = calloc(1, sizeof *block + bytes);
     if (!block)
@@ -91,10 +100,13 @@ char *arena_string(arena *a, const char *from, size_t length) {
 }
 
 char *arena_format(arena *a, const char *format, ...) {
+    char short_one[256];
     va_list arguments;
     va_start(arguments, format);
-    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    size_t size = (size_t)vsnprintf(short_one, sizeof short_one, format, arguments) + 1;
     va_end(arguments);
+    if (size <= sizeof short_one)
+        return arena_copy(a, short_one, size, 1);
     char *to = arena_alloc(a, size, 1);
     va_start(arguments, format);
     vsnprintf(to, size, format, arguments);

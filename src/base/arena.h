@@ -1,7 +1,8 @@
 /* Memory that is freed all at once, and the way out of work that uses it.
  *
- * The reader and the compiler run inside arena_try and own nothing but arena memory. So any of their functions
- * may give up with arena_fail, as a failed allocation does, and none needs to check what another returns. */
+ * The reader and the compiler run inside arena_try and own nothing but arena memory. So any of their
+ * functions may give up with arena_fail, as a failed allocation does, and none needs to check what another
+ * returns. */
 #pragma once
 
 #include <setjmp.h>
@@ -19,6 +20,8 @@ typedef struct arena {
 /* Runs `work`, and returns the status of the arena_fail that cut it short, if any. May be nested. */
 kiln_status arena_try(arena *a, void (*work)(void *), void *data);
 void arena_free(arena *a);
+/* The same, but keeps a block for what comes next. */
+void arena_reset(arena *a);
 
 /* The rest may be called only inside arena_try. */
 
@@ -51,4 +54,5 @@ PRINTF(2, 3) char *arena_format(arena *a, const char *format, ...);
 #define EACH(item, list)                                                                                     \
     for (__auto_type item = (list).items; item && item < (list).items + (list).count; item++)
 
-__attribute__((returns_nonnull)) void *arena_grow(arena *a, void *items, int count, int *capacity, size_t size);
+__attribute__((returns_nonnull)) void *arena_grow(arena *a, void *items, int count, int *capacity,
+                                                  size_t size);

@@ -50,8 +50,8 @@ kiln_status pool_create(pool **p);
 void pool_free(pool *p);
 /* Workers, the calling thread among them. */
 int pool_size(const pool *p);
-/* Calls `work` for each task in [0, count), and returns when all have ended. `worker` is under pool_size(), and
- * no two tasks have the same one at once. One caller at a time. */
+/* Calls `work` for each task in [0, count), and returns when all have ended. `worker` is under pool_size(),
+ * and no two tasks have the same one at once. One caller at a time. */
 void pool_run(pool *p, int64_t count, void (*work)(void *data, int64_t task, int worker), void *data);
 
 /* ---- Time ---- */

@@ -95,6 +95,9 @@ static bool join_host(fuser *f, const group *map, group *host, expr load) {
         if (!value || !ex_is(ex_within(value, ex_extent(map->rows.at[d])), 1))
             return false;
     }
+    expr read = ex_substitute(load, &s);
+    if (read->op != OP_LOAD || row_major(read) != row_major(source->place))
+        return false;
     forwarding fw = {.host = host};
     store joined = {ex_substitute(map->stores.items[0].place, &s),
                     ex_transform(ex_substitute(map->stores.items[0].value, &s), forward_value, &fw)};

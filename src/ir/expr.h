@@ -135,6 +135,10 @@ bool ex_proves_multiple(expr a, int64_t b);
 /* A uniform bound on the magnitude of an index and of its partial sums, or null if there is none. */
 expr ex_magnitude(expr a);
 
+/* INT64_MIN and INT64_MAX stand for all beyond them. */
+int64_t saturating_add(int64_t a, int64_t b);
+int64_t saturating_mul(int64_t a, int64_t b);
+
 /* ---- Walking ---- */
 
 /* The expression that `prototype` describes, with its fields from `op` to `args`, simplified. */

@@ -33,5 +33,3 @@ int64_t index_common_factor(expr e);
 void bounds_derive(struct expr *e);
 /* With each OP_SIZE opened. */
 expr bounds_open_sizes(expr e);
-int64_t saturating_add(int64_t a, int64_t b);
-int64_t saturating_mul(int64_t a, int64_t b);

@@ -1,4 +1,5 @@
-/* An ONNX file as plain C data. Reading checks all that needs no knowledge of operators. Strings are never null. */
+/* An ONNX file as plain C data. Reading checks all that needs no knowledge of operators. Strings are never
+ * null. */
 #pragma once
 
 #include "base/os.h"
@@ -57,7 +58,8 @@ typedef struct onnx_model {
 /* Whether they fail or not, these leave `model` for onnx_model_free. */
 kiln_status onnx_model_read_file(onnx_model *model, const char *path);
 /* Copies `bytes`. With a null `data_folder`, external data is an error. */
-kiln_status onnx_model_read_memory(onnx_model *model, const void *bytes, size_t size, const char *data_folder);
+kiln_status onnx_model_read_memory(onnx_model *model, const void *bytes, size_t size,
+                                   const char *data_folder);
 void onnx_model_free(onnx_model *model);
 
 /* Reads a lone TensorProto. The result points into `a` and `bytes`. */

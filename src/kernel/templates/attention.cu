@@ -1,13 +1,13 @@
 // softmax(score(Q K)) V on mma.sync, in one pass over the keys with a running maximum and sum.
 //
 // Sizes   ROWS, KEYS, COLUMNS; HEAD and VALUE are the lengths of a query and a value, rounded up to 16
-// Tiling  a warp takes TILES x 16 rows and WARP_KEYS keys a step; a block has WARPS_M x WARPS_K warps, and
-// those
-//         that share rows merge their results at the end; STAGES steps fit in shared memory
+// Tiling  a block has WARPS_M x WARPS_K warps, and those that share rows merge their results at the end
+//         a warp takes TILES x 16 rows, and WARP_KEYS keys a step
+//         STAGES steps fit in shared memory
 // Holes   load_a, load_b, load_v  put a run of 8 elements of a query, key or value in shared memory
-//         score                   scales and masks one product; if SCALE is defined, it only multiplies by
-//         that fetch, finish           the epilogue for a run of RUN columns ZERO_IF_MASKED          a row
-//         whose softmax is NaN gives zeros
+//         score                   scales and masks one product; SCALE is defined if it only scales
+//         fetch, finish           the epilogue for a run of RUN columns
+//         ZERO_IF_MASKED          a row whose softmax is NaN gives zeros
 constexpr int THREADS = 32 * WARPS_M * WARPS_K;
 constexpr int BLOCK_ROWS = 16 * TILES * WARPS_M, STEP_KEYS = WARP_KEYS * WARPS_K;
 // The 16 spare bytes in a row keep ldmatrix free of bank conflicts.

@@ -1,9 +1,9 @@
 // A product on mma.sync. Convolution is this too: only the holes know how operands lie in memory.
 //
 // Sizes   ROWS, COLUMNS, and STEPS of 64 along the inner axis
-// Tiling  a block computes BM x BN with WARPS_M x WARPS_N x WARPS_K warps; a cluster of SPLIT blocks shares
-// the
-//         steps; STAGES of them fit in shared memory, and if RESIDENT that is all of a block's
+// Tiling  a block computes BM x BN with WARPS_M x WARPS_N x WARPS_K warps
+//         a cluster of SPLIT blocks shares the steps
+//         STAGES steps fit in shared memory; if RESIDENT, that is all of a block's
 // Holes   load_a, load_b  put a run of 8 operands in shared memory; b is constant if CONSTANT_B
 //         fetch           reads what the epilogue needs for a run of RUN columns
 //         finish          computes and stores that run
@@ -15,7 +15,7 @@ constexpr int AHEAD = RESIDENT ? STAGES : STAGES - 1;
 // Partial sums meet in shared memory, in the block that owns their row, and are added in a fixed order.
 // Alone, a block reuses its stages for them; in a cluster they may arrive while it is still multiplying.
 constexpr int OWN_ROWS = BM / SPLIT, PITCH = 4 * (BN + 8), PARTIALS = SPLIT * WARPS_K;
-constexpr int SUMS_AT = SPLIT > 1 ? STAGES *STAGE_BYTES : 0;
+constexpr int SUMS_AT = SPLIT > 1 ? (STAGES *STAGE_BYTES) : 0;
 constexpr int ROW_RUNS = BN / RUN, TURNS = (OWN_ROWS * ROW_RUNS + THREADS - 1) / THREADS;
 constexpr int FETCHED = TURNS < 4 ? TURNS : 4;
 

@@ -1,0 +1,18 @@
+/* What differs between the languages that kernels are written in. Most of it is in each one's preamble, which
+ * gives meaning to the few macros that the printer uses. */
+#pragma once
+
+#include "device/target.h"
+#include "ir/scalar.h"
+
+typedef struct dialect {
+    const char *preamble;
+    /* In these, $t is an element type and $n the slot's name. */
+    const char *constant_parameter, *parameter;
+    const char *slot_setup; /* at the top of the kernel */
+    const char *suffix_64;  /* of a 64-bit literal */
+    /* Quicker formulas, a few units in the last place less exact, for results that are rounded to 16 bits. */
+    const char *relaxed[SCALAR_OP_COUNT];
+} dialect;
+
+const dialect *dialect_of(const target *t);

@@ -1,0 +1,372 @@
+#include "kernel/print.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+
+#define FORMAT(p, ...) arena_format((p)->out.arena, __VA_ARGS__)
+
+printer printer_create(const group *gr, const target *t) {
+    return (printer){
+        .group = gr, .target = t, .out.arena = gr->graph->arena, .names.arena = gr->graph->arena};
+}
+
+/* ---- Lines and scopes ---- */
+
+PRINTF(2, 0) static void start_line(printer *p, const char *format, va_list arguments) {
+    text_add(&p->out, "%*s", 4 * p->depth, "");
+    text_add_list(&p->out, format, arguments);
+}
+
+void print_line(printer *p, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    start_line(p, format, arguments);
+    va_end(arguments);
+    text_add(&p->out, "\n");
+}
+
+void print_open(printer *p, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    start_line(p, format, arguments);
+    va_end(arguments);
+    text_add(&p->out, " {\n");
+    p->depth++;
+    PUSH(p->out.arena, p->in_scope, NULL);
+}
+
+void print_close(printer *p) {
+    for (expr e; (e = p->in_scope.items[--p->in_scope.count]);)
+        table_set(&p->names, e, NULL);
+    p->depth--;
+    print_line(p, "}");
+}
+
+void print_assume(printer *p, expr e, const char *name) {
+    table_set(&p->names, e, name);
+    if (e->has & HAS_STATE)
+        PUSH(p->out.arena, p->passing, e);
+    else
+        PUSH(p->out.arena, p->in_scope, e);
+}
+
+static void forget_state(printer *p) {
+    EACH (e, p->passing)
+        table_set(&p->names, *e, NULL);
+    p->passing.count = 0;
+}
+
+/* ---- Types and literals ---- */
+
+static const char *arith_name(const printer *p, arith type) {
+    static const char *const names[] = {"bool", "position", "i32", "u32", "i64", "u64", "f32", "f64"};
+    if (type == T_F64 && !p->target->has_double)
+        graph_fail(p->group->graph, KILN_ERROR_UNSUPPORTED,
+                   "the model needs float64, which this device lacks");
+    return names[type];
+}
+
+static const char *storage_name(const printer *p, kiln_type type) {
+    switch (type) {
+    case KILN_INT8: return "i8";
+    case KILN_INT16: return "i16";
+    default: break;
+    }
+    return kiln_type_bits(type) == 8    ? "u8"
+           : kiln_type_bits(type) == 16 ? "u16"
+                                        : arith_name(p, arith_of(type));
+}
+
+static const char *widen(printer *p, kiln_type storage, const char *raw) {
+    if (kiln_type_bits(storage) >= 32)
+        return raw;
+    const char *format = storage == KILN_FLOAT16    ? "from_f16"
+                         : storage == KILN_BFLOAT16 ? "from_bf16"
+                                                    : "(i32)";
+    return storage == KILN_BOOL ? FORMAT(p, "(%s != 0)", raw) : FORMAT(p, "%s(%s)", format, raw);
+}
+
+static const char *narrow(printer *p, kiln_type storage, const char *value) {
+    if (storage == KILN_FLOAT16 || storage == KILN_BFLOAT16)
+        return FORMAT(p, "%s(%s)", storage == KILN_FLOAT16 ? "to_f16" : "to_bf16", value);
+    return kiln_type_bits(storage) >= 32 ? value : FORMAT(p, "(%s)(%s)", storage_name(p, storage), value);
+}
+
+/* Exact, and made of integers alone, since printf's floats follow the application's locale. */
+static const char *float_literal(printer *p, arith type, double x) {
+    const char *suffix = type == T_F32 ? "f" : "", *sign = signbit(x) ? "-" : "";
+    if (!isfinite(x))
+        return FORMAT(p, "(%s)FLOAT_FROM_BITS(0x%" PRIx32 "u)", arith_name(p, type), float_bits((float)x));
+    if (fabs(x) < 1e6 && x == floor(x))
+        return FORMAT(p, "(%s%d.0%s)", sign, (int)fabs(x), suffix);
+    int exponent;
+    uint64_t digits = (uint64_t)ldexp(frexp(fabs(x), &exponent), 53);
+    int zeros = __builtin_ctzll(digits);
+    return FORMAT(p, "(%s0x%" PRIx64 "p%d%s)", sign, digits >> zeros, exponent - 53 + zeros, suffix);
+}
+
+static const char *literal(printer *p, arith type, scalar value) {
+    const char *suffix = dialect_of(p->target)->suffix_64;
+    if (arith_is_float(type))
+        return float_literal(p, type, value.f);
+    if (type == T_BOOL)
+        return value.i ? "true" : "false";
+    if ((type == T_INDEX || type == T_I32) && value.i > INT32_MIN && value.i <= INT32_MAX)
+        return FORMAT(p, value.i < 0 ? "(%d)" : "%d", (int)value.i);
+    p->wide = p->wide || type == T_INDEX;
+    return FORMAT(p, "((%s)0x%" PRIx64 "U%s)", arith_name(p, type), (uint64_t)value.i, suffix);
+}
+
+/* ---- Expressions ---- */
+
+static const char *temporary(printer *p, expr e, const char *type, const char *value) {
+    const char *name = FORMAT(p, "v%d", p->temporaries++);
+    print_line(p, "%s %s = %s;", type, name, value);
+    print_assume(p, e, name);
+    return name;
+}
+
+static const char *size_parameter(printer *p, expr e) {
+    int i = 0;
+    while (i < p->sizes.count && p->sizes.items[i] != e)
+        i++;
+    if (i == p->sizes.count)
+        PUSH(p->out.arena, p->sizes, e);
+    return FORMAT(p, "n%d", i);
+}
+
+/* 32 bits serve if bounds prove it, or if a guard on the sizes does. */
+static void note_range(printer *p, expr index) {
+    if (p->wide || (index->lo > INT32_MIN / 2 && index->hi < INT32_MAX / 2))
+        return;
+    expr magnitude = ex_magnitude(index);
+    p->wide = !magnitude || !graph_decide(ex_lt(magnitude, ex_index(index->graph, INT32_MAX - (1 << 16))));
+}
+
+static const char *apply_formula(printer *p, expr e) {
+    const char *relaxed =
+        p->group->relaxed && e->type == T_F32 ? dialect_of(p->target)->relaxed[e->op] : NULL;
+    const char *formula = relaxed ? relaxed : op_formula(e->op), *operands[2] = {"", ""};
+    for (int i = 0; i < e->count; i++)
+        operands[i] = print_value(p, e->args[i]);
+    text t = {.arena = p->out.arena};
+    for (const char *c = formula; *c; c++) {
+        bool alone = (c == formula || !isalnum((unsigned char)c[-1])) && !isalnum((unsigned char)c[1]);
+        if (alone && (*c == 'a' || *c == 'b'))
+            text_add(&t, "%s", operands[*c - 'a']);
+        else
+            text_add(&t, "%c", *c);
+    }
+    return text_string(&t);
+}
+
+/* Terms of outer loops come first, so that their sum can be hoisted, and the constant last, so that it can
+ * become an instruction's offset. */
+static const char *sum(printer *p, expr e) {
+    int *order = NEW(p->out.arena, int, e->count);
+    for (int i = 0; i < e->count; i++) {
+        int at = i;
+        for (; at > 0 && e->args[order[at - 1]]->variables > e->args[i]->variables; at--)
+            order[at] = order[at - 1];
+        order[at] = i;
+    }
+    text t = {.arena = p->out.arena};
+    for (int k = 0; k < e->count; k++) {
+        text_add(&t, "%s%s", k ? " + " : "", print_value(p, e->args[order[k]]));
+        if (e->factors[order[k]] != 1)
+            text_add(&t, " * %s", literal(p, T_INDEX, (scalar){.i = e->factors[order[k]]}));
+    }
+    if (e->value.i)
+        text_add(&t, " + %s", literal(p, T_INDEX, e->value));
+    return text_string(&t);
+}
+
+static const char *product(printer *p, expr e) {
+    text t = {.arena = p->out.arena};
+    for (int i = 0; i < e->count; i++)
+        text_add(&t, "%s%s", i ? " * " : "", print_value(p, e->args[i]));
+    return text_string(&t);
+}
+
+static const char *division(printer *p, expr e) {
+    const char *a = print_value(p, e->args[0]), *b = print_value(p, e->args[1]);
+    if (ex_proves_nonnegative(e->args[0]))
+        return FORMAT(p, "(position)((natural)%s %s (natural)%s)", a, e->op == OP_FLOORDIV ? "/" : "%", b);
+    return e->op == OP_FLOORDIV ? FORMAT(p, "%s / %s - (%s %% %s < 0 ? 1 : 0)", a, b, a, b)
+                                : FORMAT(p, "%s %% %s + (%s %% %s < 0 ? %s : 0)", a, b, a, b, b);
+}
+
+static const char *checked(printer *p, expr e) {
+    const char *value = print_value(p, e->args[0]), *extent = print_value(p, e->args[1]);
+    const char *guard = print_value(p, e->args[2]), *good = FORMAT(p, "(u64)%s < (u64)%s", value, extent);
+    p->faults = true;
+    print_line(p, "if (%s && !(%s)) fault[0] = 1;", guard, good);
+    return FORMAT(p, "%s ? (position)%s : 0", good, value);
+}
+
+static const char *slot_name(printer *p, expr read) {
+    return read->value.i < 0 ? FORMAT(p, "shared%d", (int)-read->value.i)
+                             : FORMAT(p, "s%d", (int)read->value.i);
+}
+
+const char *raw_type(printer *p, expr read) {
+    const char *element = storage_name(p, read->storage);
+    return read->width == 1 ? element : FORMAT(p, "VECTOR(%s, %d)", element, read->width);
+}
+
+const char *print_raw(printer *p, expr read) {
+    const char *known = table_get(&p->names, read);
+    if (known)
+        return known;
+    const char *guard = print_value(p, read->args[0]), *index = print_value(p, read->args[1]);
+    const char *element = storage_name(p, read->storage), *slot_text = slot_name(p, read);
+    const char *access = read->width == 1
+                             ? FORMAT(p, "%s[%s]", slot_text, index)
+                             : FORMAT(p, "READ(%s, %d, %s, %s)", element, read->width, slot_text, index);
+    if (ex_is(read->args[0], 1))
+        return temporary(p, read, raw_type(p, read), access);
+    const char *zero = read->width == 1 ? "0" : FORMAT(p, "ZEROS(%s, %d)", element, read->width);
+    const char *name = temporary(p, read, raw_type(p, read), zero);
+    print_line(p, "if (%s) %s = %s;", guard, name, access);
+    return name;
+}
+
+static const char *computation(printer *p, expr e) {
+    if ((int)e->op < SCALAR_OP_COUNT)
+        return apply_formula(p, e);
+    switch (e->op) {
+    case OP_SUM: return sum(p, e);
+    case OP_PRODUCT: return product(p, e);
+    case OP_FLOORDIV:
+    case OP_FLOORMOD: return division(p, e);
+    case OP_CHECKED: return checked(p, e);
+    case OP_CAST: return FORMAT(p, "(%s)%s", arith_name(p, e->type), print_value(p, e->args[0]));
+    case OP_ROUND: return widen(p, e->storage, narrow(p, e->storage, print_value(p, e->args[0])));
+    case OP_SHUFFLE: return FORMAT(p, "SHUFFLE(%s, %d)", print_value(p, e->args[0]), (int)e->value.i);
+    case OP_SELECT: {
+        const char *condition = print_value(p, e->args[0]), *a = print_value(p, e->args[1]);
+        return FORMAT(p, "%s ? %s : %s", condition, a, print_value(p, e->args[2]));
+    }
+    default:
+        graph_fail(e->graph, KILN_ERROR_UNSUPPORTED, "a kernel holds operation %d, which has no code", e->op);
+    }
+}
+
+const char *print_value(printer *p, expr e) {
+    if (e->op == OP_CONSTANT)
+        return literal(p, e->type, e->value);
+    if (e->op == OP_READ)
+        return widen(p, e->storage, print_raw(p, e));
+    const char *known = table_get(&p->names, e);
+    if (known)
+        return known;
+    if (e->type == T_INDEX)
+        note_range(p, e);
+    if (e->type == T_INDEX && ex_is_uniform(e))
+        return size_parameter(p, e);
+    switch (e->op) {
+    case OP_VARIABLE: return FORMAT(p, "i%d", (int)e->value.i - FIRST_LOCAL);
+    case OP_NAMED:
+    case OP_REGISTER: return FORMAT(p, "r%d", (int)e->value.i);
+    case OP_LANE:
+        if (e->args[0]->op == OP_RESULT)
+            return FORMAT(p, "result[%d]", (int)e->value.i);
+        return widen(p, e->args[0]->storage,
+                     FORMAT(p, "LANE(%s, %d)", print_raw(p, e->args[0]), (int)e->value.i));
+    default: return temporary(p, e, arith_name(p, e->type), computation(p, e));
+    }
+}
+
+/* ---- Statements ---- */
+
+static void print_store(printer *p, const statement *s) {
+    expr place = s->subject;
+    text values = {.arena = p->out.arena};
+    for (int i = 0; i < place->width; i++)
+        text_add_item(&values, narrow(p, place->storage, print_value(p, s->values[i])));
+    const char *index = print_value(p, place->args[1]), *element = storage_name(p, place->storage);
+    const char *guard = ex_is(place->args[0], 1) ? "" : FORMAT(p, "if (%s) ", print_value(p, place->args[0]));
+    if (place->width == 1)
+        print_line(p, "%s%s[%s] = %s;", guard, slot_name(p, place), index, text_string(&values));
+    else
+        print_line(p, "%sWRITE(%s, %d, %s, %s, MAKE(%s, %d, %s));", guard, element, place->width,
+                   slot_name(p, place), index, element, place->width, text_string(&values));
+}
+
+static void print_statement(printer *p, const statement *s) {
+    const char *value = s->value ? print_value(p, s->value) : "";
+    switch (s->kind) {
+    case S_DEFINE:
+        print_line(p, "%s %s = %s;", arith_name(p, s->subject->type), print_value(p, s->subject), value);
+        break;
+    case S_ASSIGN: print_line(p, "%s = %s;", print_value(p, s->subject), value); break;
+    case S_FETCH: print_raw(p, s->subject); break;
+    case S_STORE: print_store(p, s); break;
+    case S_LOOP: {
+        const char *i = print_value(p, s->subject), *end = print_value(p, ex_extent(s->subject));
+        print_line(p, "#pragma unroll %d", s->unroll);
+        print_open(p, "for (position %s = %s; %s < %s; %s += %d)", i, value, i, end, i, s->step);
+        break;
+    }
+    case S_IF: print_open(p, "if (%s)", value); break;
+    case S_END: print_close(p); break;
+    case S_BARRIER: print_line(p, "BARRIER();"); break;
+    case S_AWAIT: print_line(p, "await_previous();"); break;
+    }
+    if (s->kind != S_DEFINE)
+        forget_state(p);
+}
+
+void print_code(printer *p, const code *c) {
+    for (int i = 0; i < c->shared.count; i++)
+        print_line(p, "SHARED(%s, shared%d, %d);", storage_name(p, c->shared.items[i].type), i + 1,
+                   c->shared.items[i].count);
+    EACH (s, c->statements)
+        print_statement(p, s);
+}
+
+/* ---- The signature ---- */
+
+/* Fills in a pattern for each slot, and then another for each size. */
+static const char *for_parameters(const printer *p, const char *constant, const char *other, const char *size,
+                                  const char *separator) {
+    text t = {.arena = p->out.arena};
+    int slots = p->group->slots.count, all_slots = slots + p->faults;
+    for (int i = 0; i < all_slots + (size ? p->sizes.count : 0); i++) {
+        const buffer *b = i < slots ? p->group->slots.items[i].buffer : NULL;
+        const char *name = b               ? FORMAT(p, "s%d", i)
+                           : i < all_slots ? "fault"
+                                           : FORMAT(p, "n%d", i - all_slots);
+        const char *type = b ? storage_name(p, b->type) : i < all_slots ? "u32" : p->wide ? "i64" : "i32";
+        text_add(&t, "%s", i ? separator : "");
+        for (const char *c = i >= all_slots                    ? size
+                             : b && b->role == BUFFER_CONSTANT ? constant
+                                                               : other;
+             *c; c++) {
+            if (*c == '$')
+                text_add(&t, "%s", *++c == 't' ? type : name);
+            else
+                text_add(&t, "%c", *c);
+        }
+    }
+    return text_string(&t);
+}
+
+const char *print_parameters(const printer *p) {
+    const dialect *d = dialect_of(p->target);
+    return for_parameters(p, d->constant_parameter, d->parameter, "$t $n", ", ");
+}
+
+const char *print_arguments(const printer *p) {
+    return for_parameters(p, "$n", "$n", "$n", ", ");
+}
+
+const char *print_slot_setup(const printer *p) {
+    return for_parameters(p, dialect_of(p->target)->slot_setup, dialect_of(p->target)->slot_setup, NULL, "");
+}
+
+const char *print_index_types(const printer *p) {
+    return p->wide ? "typedef i64 position; typedef u64 natural;"
+                   : "typedef i32 position; typedef u32 natural;";
+}

@@ -1,0 +1,102 @@
+#include "runtime/engine.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct setup {
+    kiln_engine *engine;
+    const kiln_engine_options *options;
+} setup;
+
+static const char *cache_folder(arena *a, const char *given) {
+    const char *named = given && *given ? given : getenv("KILN_CACHE");
+    if (named && *named)
+        return arena_format(a, "%s", named);
+    const char *user = user_cache_folder(a);
+    return user ? arena_format(a, "%s/kiln", user) : NULL;
+}
+
+static void set_up(void *data) {
+    kiln_engine *e = ((setup *)data)->engine;
+    const kiln_engine_options *o = ((setup *)data)->options;
+    arena *a = &e->arena;
+    if ((unsigned)o->tier > KILN_TIER_PORTABLE)
+        arena_fail(a, KILN_ERROR_ARGUMENT, "%d is not a kiln_tier", (int)o->tier);
+    e->services = (device_services){
+        .cache = cache_folder(a, o->cache), .tier = o->tier, .log = o->log, .log_data = o->log_data};
+    if (o->sources_dumps_dir) {
+        e->dump_folder = arena_format(a, "%s", o->sources_dumps_dir);
+        arena_check(a, folder_create(e->dump_folder));
+    }
+    arena_check(a, mutex_create(&e->lock));
+    arena_check(a, pool_create(&e->services.pool));
+    arena_check(a, device_open(o->device, &e->services, &e->device));
+}
+
+kiln_status kiln_engine_create(const kiln_engine_options *options, kiln_engine **engine) {
+    if (!engine)
+        return fail(KILN_ERROR_ARGUMENT, "kiln_engine_create needs a place for the engine");
+    *engine = NULL;
+    kiln_engine *e = calloc(1, sizeof *e);
+    if (!e)
+        return fail_memory();
+    e->references = 1;
+    kiln_status status =
+        arena_try(&e->arena, set_up, &(setup){e, options ? options : &(kiln_engine_options){0}});
+    if (status == KILN_OK)
+        *engine = e;
+    else
+        kiln_engine_free(e);
+    return status;
+}
+
+kiln_engine *engine_retain(kiln_engine *engine) {
+    engine->references++;
+    return engine;
+}
+
+void kiln_engine_free(kiln_engine *engine) {
+    if (!engine || --engine->references > 0)
+        return;
+    if (engine->device)
+        engine->device->api->close(engine->device);
+    pool_free(engine->services.pool);
+    mutex_free(engine->lock);
+    arena_free(&engine->arena);
+    free(engine);
+}
+
+const kiln_device_info *kiln_engine_device(const kiln_engine *engine) {
+    return &engine->device->info;
+}
+
+kiln_status engine_wait(kiln_engine *engine) {
+    uint32_t fault = 0;
+    TRY(engine->device->api->wait(engine->device, &fault));
+    return fault ? fail(KILN_ERROR_DATA, "an index is out of range, such as a token id past the end of its "
+                                         "table; the run's outputs are not valid")
+                 : KILN_OK;
+}
+
+kiln_status kiln_engine_wait(kiln_engine *engine) {
+    if (!engine)
+        return fail(KILN_ERROR_ARGUMENT, "kiln_engine_wait needs an engine");
+    mutex_lock(engine->lock);
+    kiln_status status = engine_wait(engine);
+    mutex_unlock(engine->lock);
+    return status;
+}
+
+kiln_status engine_allocate(kiln_engine *engine, size_t bytes, void **buffer) {
+    device *d = engine->device;
+    *buffer = NULL;
+    if (bytes > d->target.buffer_bytes)
+        return fail(KILN_ERROR_MEMORY, "a tensor needs %zu bytes, and %s allows at most %zu in one piece",
+                    bytes, d->info.id, d->target.buffer_bytes);
+    return bytes ? d->api->allocate(d, bytes, buffer) : KILN_OK;
+}
+
+void engine_release(kiln_engine *engine, void *buffer) {
+    if (buffer)
+        engine->device->api->release(engine->device, buffer);
+}

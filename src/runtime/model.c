@@ -1,0 +1,81 @@
+/* Loads and frees models. Nothing is compiled until a run gives the sizes. */
+#include "runtime/model.h"
+
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "onnx/description.h"
+
+static void check_support(void *data) {
+    kiln_model *m = data;
+    arena *a = &m->file.arena;
+    describe(a, &m->file, &m->description);
+    text all = {.arena = a};
+    for (size_t i = 0; i < m->description.unsupported_count; i++)
+        text_add(&all, "\n  %s", m->description.unsupported[i]);
+    if (all.length)
+        arena_fail(a, KILN_ERROR_UNSUPPORTED, "the model needs what Kiln does not support:%s", all.chars);
+}
+
+/* From `path`, or else from `bytes`. */
+static kiln_status load(kiln_engine *engine, const char *path, const void *bytes, size_t size,
+                        const kiln_model_options *options, kiln_model **model) {
+    if (model)
+        *model = NULL;
+    if (!engine || !model || (!path && !bytes))
+        return fail(KILN_ERROR_ARGUMENT,
+                    "loading needs an engine, a model's path or bytes, and a place for the model");
+    if (options && (unsigned)options->precision > KILN_PRECISION_BF16)
+        return fail(KILN_ERROR_ARGUMENT, "%d is not a kiln_precision", (int)options->precision);
+    kiln_model *m = calloc(1, sizeof *m);
+    if (!m)
+        return fail_memory();
+    m->engine = engine_retain(engine);
+    m->options = options ? *options : (kiln_model_options){0};
+    store_init(&m->store, engine);
+    kiln_status status = path ? onnx_model_read_file(&m->file, path)
+                              : onnx_model_read_memory(&m->file, bytes, size, m->options.data_folder);
+    m->options.data_folder = NULL; /* the caller's */
+    if (status == KILN_OK)
+        status = arena_try(&m->file.arena, check_support, m);
+    if (status == KILN_OK)
+        *model = m;
+    else
+        kiln_model_free(m);
+    return status;
+}
+
+kiln_status kiln_model_load(kiln_engine *engine, const char *path, const kiln_model_options *options,
+                            kiln_model **model) {
+    return load(engine, path, NULL, 0, options, model);
+}
+
+kiln_status kiln_model_load_memory(kiln_engine *engine, const void *bytes, size_t size,
+                                   const kiln_model_options *options, kiln_model **model) {
+    return load(engine, NULL, bytes, size, options, model);
+}
+
+void kiln_model_free(kiln_model *model) {
+    if (!model)
+        return;
+    mutex_lock(model->engine->lock);
+    model_free_variants(model, 0);
+    store_free(&model->store);
+    mutex_unlock(model->engine->lock);
+    arena_free(&model->run_arena);
+    onnx_model_free(&model->file);
+    kiln_engine_free(model->engine);
+    free(model);
+}
+
+const kiln_description *kiln_model_description(const kiln_model *model) {
+    return &model->description;
+}
+
+kiln_model_stats kiln_model_get_stats(kiln_model *model) {
+    mutex_lock(model->engine->lock);
+    kiln_model_stats stats = model->stats;
+    stats.device_bytes = store_bytes(&model->store);
+    mutex_unlock(model->engine->lock);
+    return stats;
+}

@@ -1,0 +1,200 @@
+/* Binds programs to calls: places the intermediate tensors by lifetime, and lists the dispatches. */
+#include <stdlib.h>
+
+#include "runtime/program.h"
+
+/* ---- Scratch memory ---- */
+
+typedef struct extent {
+    int segment, last_use;
+    size_t start, end;
+} extent;
+
+typedef struct layout {
+    extent *of_buffer;
+    size_t segment_bytes[MAX_SEGMENTS];
+} layout;
+
+typedef LIST(extent) extents;
+
+/* The lowest gap among the live tensors, which are in order of address. Returns its position among them. */
+static int find_room(const extents *live, size_t bytes, size_t limit, extent *found) {
+    int at = 0;
+    for (found->segment = 0;; found->segment++) {
+        found->start = 0;
+        for (; at < live->count && live->items[at].segment == found->segment; at++) {
+            if (found->start + bytes <= live->items[at].start)
+                return at;
+            found->start = live->items[at].end;
+        }
+        if (found->start == 0 || found->start + bytes <= limit)
+            return at;
+    }
+}
+
+static layout lay_out(arena *a, const invocation *c, size_t limit) {
+    const program *p = c->program;
+    layout l = {.of_buffer = NEW(a, extent, p->fusion.buffers.count)};
+    extents live = {0};
+    for (int i = 0; i < p->fusion.groups.count; i++) {
+        int kept = 0;
+        EACH (e, live)
+            if (e->last_use >= i)
+                live.items[kept++] = *e;
+        live.count = kept;
+        EACH (s, p->steps[i].group->slots) {
+            extent *e = &l.of_buffer[s->buffer->number];
+            if (s->buffer->role != BUFFER_SCRATCH || e->end)
+                continue;
+            size_t bytes = aligned_bytes(buffer_bytes(s->buffer, c->symbols));
+            int at = find_room(&live, bytes, limit, e);
+            if (e->segment >= MAX_SEGMENTS)
+                arena_fail(a, KILN_ERROR_MEMORY, "the model's intermediate tensors do not fit the device");
+            e->end = e->start + bytes;
+            e->last_use = p->last_use[s->buffer->number];
+            l.segment_bytes[e->segment] = MAX(l.segment_bytes[e->segment], e->end);
+            PUSH(a, live, *e);
+            memmove(&live.items[at + 1], &live.items[at], (size_t)(live.count - 1 - at) * sizeof *e);
+            live.items[at] = *e;
+        }
+    }
+    return l;
+}
+
+/* Growing moves the scratch memory, which ends every plan. So a segment that must grow again grows
+ * generously. */
+static kiln_status reserve_scratch(plans *all, device_store *s, const layout *l) {
+    device *d = s->engine->device;
+    for (int i = 0; i < MAX_SEGMENTS; i++) {
+        segment *held = &s->scratch[i];
+        size_t needed = l->segment_bytes[i],
+               generous = MIN(held->bytes + held->bytes / 2, d->target.buffer_bytes);
+        if (needed <= held->bytes)
+            continue;
+        plans_drop(all, d, NULL);
+        engine_release(s->engine, held->buffer);
+        *held = (segment){0};
+        if (generous > needed && engine_allocate(s->engine, generous, &held->buffer) == KILN_OK)
+            needed = generous;
+        else
+            TRY(engine_allocate(s->engine, needed, &held->buffer));
+        held->bytes = needed;
+    }
+    return KILN_OK;
+}
+
+/* ---- Making a plan ---- */
+
+typedef struct planning {
+    plan *plan;
+    plans *all;
+    device_store *store;
+    const invocation *call;
+} planning;
+
+static binding place_of(const planning *job, const layout *l, const buffer *b) {
+    switch (b->role) {
+    case BUFFER_INPUT: return job->call->places[b->position];
+    case BUFFER_OUTPUT: return job->call->places[job->call->input_count + b->position];
+    case BUFFER_CONSTANT: return job->call->program->weights[b->number];
+    default:
+        return (binding){job->store->scratch[l->of_buffer[b->number].segment].buffer,
+                         l->of_buffer[b->number].start};
+    }
+}
+
+static dispatch bind_step(const planning *job, const layout *l, const step *s) {
+    arena *a = &job->plan->arena;
+    const int64_t *symbols = job->plan->call.symbols;
+    int slots = s->group->slots.count;
+    binding *bindings = NEW(a, binding, slots + s->faults);
+    for (int i = 0; i < slots; i++)
+        bindings[i] = place_of(job, l, s->group->slots.items[i].buffer);
+    if (s->faults)
+        bindings[slots] = job->store->engine->device->fault;
+    int64_t *sizes = NEW(a, int64_t, s->sizes.count), groups = ex_evaluate(s->groups, symbols, NULL).i;
+    for (int i = 0; i < s->sizes.count; i++)
+        sizes[i] = ex_evaluate(s->sizes.items[i], symbols, NULL).i;
+    if (groups > INT32_MAX)
+        arena_fail(a, KILN_ERROR_UNSUPPORTED, "a kernel needs more work groups than the device can launch");
+    return (dispatch){s->kernel, (uint32_t)groups, bindings, s->kernel->group ? symbols : sizes};
+}
+
+static size_t place_count(const invocation *c) {
+    return (size_t)c->input_count + (size_t)c->program->output_count;
+}
+
+static void make_plan(void *data) {
+    const planning *job = data;
+    plan *p = job->plan;
+    const invocation *c = job->call;
+    p->call = *c;
+    p->call.symbols = COPY(&p->arena, int64_t, c->symbols, c->program->graph->hints.count);
+    p->call.places = COPY(&p->arena, binding, c->places, place_count(c));
+    layout l = lay_out(&p->arena, c, job->store->engine->device->target.buffer_bytes);
+    arena_check(&p->arena, reserve_scratch(job->all, job->store, &l));
+    p->count = c->program->fusion.groups.count;
+    p->dispatches = NEW(&p->arena, dispatch, p->count);
+    for (int i = 0; i < p->count; i++)
+        p->dispatches[i] = bind_step(job, &l, &c->program->steps[i]);
+}
+
+/* ---- Keeping plans ---- */
+
+static void plan_free(plan *p, device *d) {
+    if (p->recording)
+        d->api->discard(d, p->recording);
+    arena_free(&p->arena);
+    free(p);
+}
+
+static bool same_call(const invocation *a, const invocation *b) {
+    size_t symbols = (size_t)a->program->graph->hints.count;
+    return a->program == b->program &&
+           (!symbols || !memcmp(a->symbols, b->symbols, symbols * sizeof(int64_t))) &&
+           (!place_count(a) || !memcmp(a->places, b->places, place_count(a) * sizeof(binding)));
+}
+
+kiln_status plans_get(plans *all, device_store *s, const invocation *c, plan **found) {
+    int at = 0;
+    while (at < all->count && !same_call(&all->items[at]->call, c))
+        at++;
+    if (at < all->count) {
+        *found = all->items[at];
+    } else {
+        *found = calloc(1, sizeof(plan));
+        if (!*found)
+            return fail_memory();
+        kiln_status status = arena_try(&(*found)->arena, make_plan, &(planning){*found, all, s, c});
+        if (status != KILN_OK) {
+            plan_free(*found, s->engine->device);
+            return status;
+        }
+        if (all->count == MAX_PLANS)
+            plan_free(all->items[--all->count], s->engine->device);
+        at = all->count++;
+    }
+    memmove(&all->items[1], &all->items[0], (size_t)at * sizeof(plan *));
+    all->items[0] = *found;
+    return KILN_OK;
+}
+
+void plans_drop(plans *all, device *d, const program *of) {
+    int kept = 0;
+    for (int i = 0; i < all->count; i++) {
+        if (of && all->items[i]->call.program != of)
+            all->items[kept++] = all->items[i];
+        else
+            plan_free(all->items[i], d);
+    }
+    all->count = kept;
+}
+
+kiln_status plan_run(plan *p, device *d) {
+    if (p->count == 0)
+        return KILN_OK;
+    if (p->launched && !p->recording && d->api->record)
+        TRY(d->api->record(d, p->dispatches, p->count, &p->recording));
+    p->launched = true;
+    return p->recording ? d->api->replay(d, p->recording) : d->api->launch(d, p->dispatches, p->count);
+}

@@ -1,0 +1,122 @@
+/* Times each kernel of a plan.
+ *
+ * Kernels overlap, and find their weights in the cache or not according to what ran before. So where the
+ * device records, a kernel's time is what it adds: the time of the run up to it, less the time of the run up
+ * to the last. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "runtime/program.h"
+
+enum { LEAST_REPEATS = 3, MOST_REPEATS = 41, BUDGET_MICROSECONDS = 2000000 };
+
+typedef struct owned_profile {
+    kiln_profile profile;
+    arena arena;
+    const plan *plan;
+    kiln_engine *engine;
+} owned_profile;
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static kiln_status time_dispatches(kiln_engine *engine, const dispatch *first, int count, double budget,
+                                   double *median) {
+    device *d = engine->device;
+    void *recording = NULL;
+    if (d->api->record)
+        TRY(d->api->record(d, first, count, &recording));
+    double times[MOST_REPEATS], spent = 0;
+    int done = 0;
+    kiln_status status = KILN_OK;
+    while (status == KILN_OK && done < MOST_REPEATS &&
+           (spent < budget || (recording && done < LEAST_REPEATS))) {
+        double start = now_microseconds();
+        status = recording ? d->api->replay(d, recording) : d->api->launch(d, first, count);
+        status = status == KILN_OK ? engine_wait(engine) : status;
+        spent += times[done++] = now_microseconds() - start;
+    }
+    if (recording)
+        d->api->discard(d, recording);
+    qsort(times, (size_t)done, sizeof times[0], ascending);
+    *median = times[done / 2];
+    return status;
+}
+
+static int64_t count_of(const axes *role, const int64_t *symbols) {
+    int64_t count = 1;
+    for (int d = 0; d < role->rank; d++)
+        count *= ex_evaluate(ex_extent(role->at[d]), symbols, NULL).i;
+    return count;
+}
+
+static kiln_kernel_profile describe_step(arena *a, const step *s, const dispatch *run,
+                                         const int64_t *symbols) {
+    const group *gr = s->group;
+    int64_t batch = count_of(&gr->batch, symbols), rows = count_of(&gr->rows, symbols);
+    int64_t columns = count_of(&gr->columns, symbols), inner = count_of(&gr->inner, symbols);
+    int64_t keys = count_of(&gr->keys, symbols);
+    text nodes = {.arena = a}, detail = {.arena = a};
+    EACH (origin, gr->origins)
+        text_add_item(&nodes, *origin);
+    if (gr->kind == GROUP_LOOP)
+        text_add(&detail, "%" PRId64 "x%" PRId64, rows, inner);
+    else
+        text_add(&detail, "%" PRId64 "x%" PRId64 "x%" PRId64 "x%" PRId64, batch, rows,
+                 gr->kind == GROUP_ATTENTION ? keys : columns, inner);
+    text_add(&detail, ": %s", s->schedule);
+    if (!s->kernel->group)
+        text_add(&detail, ", %" PRIu32 " groups of %d", run->groups, s->kernel->threads);
+    kiln_kernel_profile k = {
+        arena_format(a, "%s", s->kernel->name), text_string(&detail), text_string(&nodes), 0, 0, 0};
+    double each_row = gr->kind == GROUP_ATTENTION ? (double)keys * (double)(inner + columns)
+                                                  : (double)columns * (double)inner;
+    k.flops = gr->kind == GROUP_LOOP ? 0 : 2 * (double)batch * (double)rows * each_row;
+    /* A loop may look up only a few rows of a table. */
+    EACH (used, gr->slots) {
+        double bytes = (double)buffer_bytes(used->buffer, symbols);
+        double touched = (double)rows * (double)inner * (double)type_bytes(used->buffer->type);
+        k.bytes += gr->kind == GROUP_LOOP ? MIN(bytes, touched) : bytes;
+    }
+    return k;
+}
+
+static void measure(void *data) {
+    owned_profile *o = data;
+    const plan *p = o->plan;
+    bool overlapping = o->engine->device->api->record;
+    kiln_kernel_profile *kernels = NEW(&o->arena, kiln_kernel_profile, p->count);
+    double before = 0;
+    for (int i = 0; i < p->count; i++) {
+        double time;
+        arena_check(&o->arena,
+                    time_dispatches(o->engine, overlapping ? p->dispatches : &p->dispatches[i],
+                                    overlapping ? i + 1 : 1, (double)BUDGET_MICROSECONDS / p->count, &time));
+        kernels[i] = describe_step(&o->arena, &p->call.program->steps[i], &p->dispatches[i], p->call.symbols);
+        kernels[i].microseconds = MAX(0, time - before);
+        before = overlapping ? MAX(time, before) : 0;
+    }
+    o->profile = (kiln_profile){(size_t)p->count, kernels};
+}
+
+kiln_status plan_profile(const plan *p, kiln_engine *engine, kiln_profile **profile) {
+    owned_profile *o = calloc(1, sizeof *o);
+    if (!o)
+        return fail_memory();
+    o->plan = p;
+    o->engine = engine;
+    kiln_status status = arena_try(&o->arena, measure, o);
+    if (status == KILN_OK)
+        *profile = &o->profile;
+    else
+        kiln_profile_free(&o->profile);
+    return status;
+}
+
+void kiln_profile_free(kiln_profile *profile) {
+    if (profile)
+        arena_free(&((owned_profile *)profile)->arena);
+    free(profile);
+}

@@ -1,0 +1,156 @@
+#include "runtime/store.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "runtime/fold.h"
+
+void store_init(device_store *s, kiln_engine *engine) {
+    *s = (device_store){.engine = engine, .weights.arena = &s->arena, .kernels_by_name.arena = &s->arena};
+}
+
+void store_free(device_store *s) {
+    device *d = s->engine->device;
+    EACH (k, s->kernels)
+        if ((*k)->handle)
+            d->api->unbuild(d, *k);
+    EACH (block, s->weight_blocks)
+        engine_release(s->engine, block->buffer);
+    for (int i = 0; i < MAX_SEGMENTS; i++)
+        engine_release(s->engine, s->scratch[i].buffer);
+    arena_free(&s->arena);
+}
+
+size_t store_bytes(const device_store *s) {
+    size_t bytes = 0;
+    EACH (block, s->weight_blocks)
+        bytes += block->bytes;
+    for (int i = 0; i < MAX_SEGMENTS; i++)
+        bytes += s->scratch[i].bytes;
+    return bytes;
+}
+
+size_t buffer_bytes(const buffer *b, const int64_t *symbols) {
+    int64_t bytes = (int64_t)type_bytes(b->type);
+    for (int d = 0; d < b->node->shape.rank; d++)
+        bytes = saturating_mul(bytes, ex_evaluate(b->node->shape.at[d], symbols, NULL).i);
+    return (size_t)MIN(bytes, PTRDIFF_MAX / 2);
+}
+
+/* ---- Weights ---- */
+
+typedef struct request {
+    device_store *store;
+    buffer *const *buffers;
+    const kernel **kernels;
+    int count;
+    binding *places;
+} request;
+
+static const char *weight_key(arena *a, const buffer *b) {
+    return arena_format(a, "%" PRIx64, b->node->hash);
+}
+
+static kiln_status upload(kiln_engine *engine, const buffer *b, binding to) {
+    device *d = engine->device;
+    size_t bytes = buffer_bytes(b, NULL);
+    if (b->node->data)
+        return d->api->write(d, to, b->node->data, bytes);
+    void *folded = malloc(bytes);
+    kiln_status status = folded ? fold_constant(b->node, engine->services.pool, folded) : fail_memory();
+    if (status == KILN_OK)
+        status = d->api->write(d, to, folded, bytes);
+    free(folded);
+    return status;
+}
+
+static bool is_new_weight(const request *r, int i) {
+    return r->buffers[i]->role == BUFFER_CONSTANT && !r->places[i].buffer;
+}
+
+/* Drivers round each allocation up, so the new weights from `first` on share as few as the device allows. */
+static segment add_block(const request *r, int first) {
+    device_store *s = r->store;
+    size_t bytes = 0;
+    for (int i = first; i < r->count; i++) {
+        size_t more = is_new_weight(r, i) ? aligned_bytes(buffer_bytes(r->buffers[i], NULL)) : 0;
+        if (bytes && bytes + more > s->engine->device->target.buffer_bytes)
+            break;
+        bytes += more;
+    }
+    PUSH(&s->arena, s->weight_blocks, (segment){0});
+    segment *block = &s->weight_blocks.items[s->weight_blocks.count - 1];
+    arena_check(&s->arena, engine_allocate(s->engine, bytes, &block->buffer));
+    block->bytes = bytes;
+    return *block;
+}
+
+static void add_weights(void *data) {
+    const request *r = data;
+    device_store *s = r->store;
+    segment block = {0};
+    size_t used = 0;
+    for (int i = 0; i < r->count; i++) {
+        if (!is_new_weight(r, i))
+            continue;
+        if (used == block.bytes) {
+            block = add_block(r, i);
+            used = 0;
+        }
+        r->places[i] = (binding){block.buffer, used};
+        used += aligned_bytes(buffer_bytes(r->buffers[i], NULL));
+        arena_check(&s->arena, upload(s->engine, r->buffers[i], r->places[i]));
+        table_set_named(&s->weights, weight_key(&s->arena, r->buffers[i]),
+                        COPY(&s->arena, binding, &r->places[i], 1));
+    }
+}
+
+void store_weights(device_store *s, arena *a, buffer *const *buffers, int count, binding *places) {
+    for (int i = 0; i < count; i++) {
+        const binding *known = buffers[i]->role == BUFFER_CONSTANT
+                                   ? table_get_named(&s->weights, weight_key(a, buffers[i]))
+                                   : NULL;
+        if (known)
+            places[i] = *known;
+    }
+    arena_check(a, arena_try(&s->arena, add_weights, &(request){s, buffers, NULL, count, places}));
+}
+
+/* ---- Kernels ---- */
+
+static void dump_source(device_store *s, const kernel *k) {
+    const char *suffix = s->engine->device->target.dialect == DIALECT_CUDA ? "cu" : "cl";
+    const char *path = arena_format(&s->arena, "%s/%s.%s", s->engine->dump_folder, k->name, suffix);
+    arena_check(&s->arena, file_replace(path, k->source, strlen(k->source)));
+}
+
+static void add_kernels(void *data) {
+    const request *r = data;
+    device_store *s = r->store;
+    LIST(kernel *) unbuilt = {0};
+    table listed = {.arena = &s->arena};
+    for (int i = 0; i < r->count; i++) {
+        kernel *k = table_get_named(&s->kernels_by_name, r->kernels[i]->name);
+        if (!k) {
+            k = COPY(&s->arena, kernel, r->kernels[i], 1);
+            k->name = arena_format(&s->arena, "%s", k->name);
+            PUSH(&s->arena, s->kernels, k);
+            table_set_named(&s->kernels_by_name, k->name, k);
+        }
+        if (!k->handle && !table_get(&listed, k)) {
+            k->source = r->kernels[i]->source; /* needed only until it is built */
+            table_set(&listed, k, k);
+            PUSH(&s->arena, unbuilt, k);
+            if (s->engine->dump_folder)
+                dump_source(s, k);
+        }
+        r->kernels[i] = k;
+    }
+    device *d = s->engine->device;
+    if (unbuilt.count)
+        arena_check(&s->arena, d->api->build(d, unbuilt.items, unbuilt.count));
+}
+
+void store_kernels(device_store *s, arena *a, const kernel **kernels, int count) {
+    arena_check(a, arena_try(&s->arena, add_kernels, &(request){s, NULL, kernels, count, NULL}));
+}

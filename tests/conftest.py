@@ -1,0 +1,76 @@
+"""Fixtures that run the built command and library. KILN_BUILD names the build folder."""
+
+import functools
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from library import Session
+
+BUILD = Path(os.environ.get("KILN_BUILD", Path(__file__).parent.parent / "build"))
+
+
+@functools.cache
+def present_apis():
+    listing = subprocess.run([BUILD / "kiln", "devices", "--json"], capture_output=True, text=True, check=True)
+    return {entry["id"].split(":")[0] for entry in json.loads(listing.stdout)}
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="session")
+def kiln(cache):
+    """Runs the command. The device "emulated" is `cuda` on the stand-in driver of tests/emulator."""
+
+    def run(*arguments, ok=True):
+        words = [str(argument) for argument in arguments]
+        environment = {**os.environ, "KILN_CACHE": str(cache)}
+        if "emulated" in words:
+            words[words.index("emulated")] = "cuda"
+            environment["LD_LIBRARY_PATH"] = str(BUILD / "emulator")
+        done = subprocess.run(
+            [BUILD / "kiln", *words], capture_output=True, text=True, errors="replace", env=environment
+        )
+        assert done.returncode in ((0,) if ok else (0, 1, 2)), done.stdout[-4000:] + done.stderr[-4000:]
+        return done
+
+    return run
+
+
+def require(name):
+    if name == "emulated":
+        if not (BUILD / "emulator" / "libcuda.so.1").exists():
+            pytest.skip("the CUDA emulator was not built")
+    elif name not in present_apis():
+        pytest.skip(f"there is no {name} device")
+    return name
+
+
+@pytest.fixture(params=["cpu", "opencl", "cuda"])
+def device(request):
+    return require(request.param)
+
+
+@pytest.fixture(params=["cpu", "opencl", "emulated", "cuda"])
+def any_device(request):
+    """The emulator is too slow for whole models, but runs single kernels."""
+    return require(request.param)
+
+
+@pytest.fixture
+def session(cache):
+    """Opens a model through the C API, in a process of its own that can load a sanitised library."""
+    opened = []
+
+    def open_session(path, device, precision="model", **options):
+        opened.append(Session(BUILD, path, device, precision, cache, **options))
+        return opened[-1]
+
+    yield open_session
+    for each in opened:
+        each.close()
