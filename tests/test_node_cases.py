@@ -35,7 +35,7 @@ def choose_cases(kiln, device):
 
 def check(kiln, device, cases):
     """The cause of each failure, by case."""
-    result = kiln("check", *cases, "--device", device, ok=None)
+    result = kiln("check", *cases, "--device", device, ok=False)
     failures = {Path(case): cause for case, cause in re.findall(r"^FAIL (.+?): (.*)$", result.stdout, re.M)}
     summary = f"{len(cases) - len(failures)} passed, {len(failures)} failed"
     assert summary in result.stdout.splitlines(), result.stdout[-2000:] + result.stderr
