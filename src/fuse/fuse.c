@@ -124,6 +124,7 @@ fusion fuse(graph *g, const node *const *outputs, int count, const fuse_options 
     if (!options->target->unfused) {
         merge_epilogues(&f);
         merge_siblings(&f);
+        split_long_folds(&f);
         note_operands(&f);
     }
     EACH (each, f.result.groups) {

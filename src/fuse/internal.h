@@ -57,6 +57,9 @@ void absorb_nodes(fuser *f, const node *const *outputs, int count);
 void merge_epilogues(fuser *f);
 void merge_siblings(fuser *f);
 
+/* split.c */
+void split_long_folds(fuser *f);
+
 /* layout.c */
 void note_operands(fuser *f);
 void choose_layout(fuser *f, group *gr);

@@ -25,6 +25,7 @@ expr role_size(expr role) {
 
 generated assemble_kernel(const printer *p, const char *kind, const char *settings, const char *body) {
     arena *a = p->out.arena;
+    settings = arena_format(a, "#define OVERLAPS %d\n%s", p->target->overlaps, settings);
     const char *name =
         arena_format(a, "%s_%016" PRIx64, kind, hash_mix(hash_string(settings), hash_string(body)));
     return (generated){
@@ -51,7 +52,7 @@ generated finish_kernel(const group *gr, const target *t, const char *kind, code
     const char *body =
         arena_format(p.out.arena, "KERNEL(%d) KERNEL_NAME(%s) {\n    %s\n%s%s}\n", threads,
                      print_parameters(&p), print_index_types(&p), print_slot_setup(&p), text_string(&p.out));
-    generated made = assemble_kernel(&p, kind, t->overlaps ? "#define OVERLAPS 1\n" : "", body);
+    generated made = assemble_kernel(&p, kind, "", body);
     made.kernel.threads = threads;
     made.groups = role_size(ids[0]);
     return made;

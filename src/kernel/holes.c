@@ -95,7 +95,6 @@ generated assemble_template(printer *p, const char *kind, const char *settings, 
                                     print_index_types(p), print_parameters(p), print_arguments(p),
                                     template_mma, text_string(&p->out), template_text);
     return assemble_kernel(p, kind,
-                           arena_format(a, "#define OVERLAPS %d\n#define BF16 %d\n%s", p->target->overlaps,
-                                        p->group->operands == KILN_BFLOAT16, settings),
+                           arena_format(a, "#define BF16 %d\n%s", p->group->operands == KILN_BFLOAT16, settings),
                            body);
 }

@@ -133,7 +133,7 @@ static const char *size_parameter(printer *p, expr e) {
         i++;
     if (i == p->sizes.count)
         PUSH(p->out.arena, p->sizes, e);
-    return FORMAT(p, "n%d", i);
+    return FORMAT(p, "size%d", i);
 }
 
 /* 32 bits serve if bounds prove it, or if a guard on the sizes does. */
@@ -337,7 +337,7 @@ static const char *for_parameters(const printer *p, const char *constant, const 
         const buffer *b = i < slots ? p->group->slots.items[i].buffer : NULL;
         const char *name = b               ? FORMAT(p, "s%d", i)
                            : i < all_slots ? "fault"
-                                           : FORMAT(p, "n%d", i - all_slots);
+                                           : FORMAT(p, "size%d", i - all_slots);
         const char *type = b ? storage_name(p, b->type) : i < all_slots ? "u32" : p->wide ? "i64" : "i32";
         text_add(&t, "%s", i ? separator : "");
         for (const char *c = i >= all_slots                    ? size

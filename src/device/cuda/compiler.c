@@ -96,7 +96,7 @@ kiln_status cuda_compiler_check(int sm) {
 
 typedef struct flags {
     char architecture[48];
-    const char *items[3];
+    const char *items[8];
     int count;
 } flags;
 
@@ -106,6 +106,8 @@ static void flags_fill(flags *f, int sm) {
     f->count = 0;
     f->items[f->count++] = f->architecture;
     f->items[f->count++] = "--std=c++17";
+    f->items[f->count++] = "--device-as-default-execution-space"; /* for the templates' lambdas */
+    f->items[f->count++] = "--disable-warnings";
     if (major >= 13)
         f->items[f->count++] = "--no-cache"; /* its own would hold a second copy of each cubin */
 }

@@ -22,11 +22,30 @@ typedef double f64;
 template <class T, int N> struct __align__(sizeof(T) * N) vector {
     T lanes[N];
 };
-#define VECTOR(type, width) vector<type, width>
+
+// Narrow lanes stay in whole words once read; else the compiler gives each a register, and shuffles bytes.
+template <class T, int N> struct __align__(sizeof(T) * N) packed {
+    static constexpr int IN_WORD = sizeof(T) < 4 && sizeof(T) * N >= 4 ? 4 / sizeof(T) : 1;
+    template <int COUNT, class = void> struct unit {
+        typedef u32 type;
+    };
+    template <class Unused> struct unit<1, Unused> {
+        typedef T type;
+    };
+    typename unit<IN_WORD>::type words[N / IN_WORD];
+
+    __device__ __forceinline__ T lane(int i) const {
+        if constexpr (IN_WORD == 1)
+            return words[i];
+        else
+            return (T)(words[i / IN_WORD] >> i % IN_WORD * 8 * sizeof(T));
+    }
+};
+#define VECTOR(type, width) packed<type, width>
+#define ZEROS(type, width) (packed<type, width>{})
+#define LANE(v, i) v.lane(i)
+#define READ(type, width, slot, index) (*(const packed<type, width> *)(slot + index))
 #define MAKE(type, width, ...) (vector<type, width>{{__VA_ARGS__}})
-#define ZEROS(type, width) (vector<type, width>{})
-#define LANE(v, lane) v.lanes[lane]
-#define READ(type, width, slot, index) (*(const vector<type, width> *)(slot + index))
 #define WRITE(type, width, slot, index, v) (*(vector<type, width> *)(slot + index) = v)
 
 DEVICE f32 from_bf16(u16 x) {
