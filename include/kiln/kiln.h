@@ -164,6 +164,20 @@ KILN_API size_t kiln_tensor_bytes(const kiln_tensor *tensor);
 KILN_API kiln_status kiln_tensor_write(kiln_tensor *tensor, const void *data, size_t size);
 KILN_API kiln_status kiln_tensor_read(const kiln_tensor *tensor, void *data, size_t size);
 
+/* A few models take or give sequences of tensors, or optional values. A kiln_tensor stands for those too; it
+ * then has no shape and no bytes. */
+typedef enum kiln_kind { KILN_TENSOR, KILN_SEQUENCE, KILN_NOTHING } kiln_kind;
+
+KILN_API kiln_kind kiln_tensor_kind(const kiln_tensor *tensor);
+/* The sequence shares the items, which must be tensors of `type`. The caller still frees its own handles. */
+KILN_API kiln_status kiln_sequence_create(kiln_engine *engine, kiln_type type, kiln_tensor *const *items,
+                                          size_t count, kiln_tensor **sequence);
+KILN_API size_t kiln_sequence_length(const kiln_tensor *sequence);
+/* Owned by the sequence; null past its end. */
+KILN_API const kiln_tensor *kiln_sequence_at(const kiln_tensor *sequence, size_t index);
+/* An optional value that is absent. */
+KILN_API kiln_status kiln_nothing_create(kiln_engine *engine, kiln_tensor **nothing);
+
 /* ---- Descriptions: what a model file holds ---- */
 
 typedef struct kiln_value_info {
@@ -171,6 +185,8 @@ typedef struct kiln_value_info {
     kiln_type type;
     kiln_shape shape;                     /* KILN_UNKNOWN for a free dimension, or as the rank if not given */
     const char *dim_names[KILN_MAX_RANK]; /* null unless a free dimension is named */
+    bool sequence;                        /* a sequence of such tensors */
+    bool optional;                        /* it may be KILN_NOTHING */
 } kiln_value_info;
 
 typedef struct kiln_node_info {

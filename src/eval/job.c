@@ -68,6 +68,7 @@ void job_run(const job *j, int worker) {
     counter *counters = (counter *)crew_memory(j->crew, worker);
     for (int i = 0; i < inner->rank; i++)
         counters[inner->at[i]->value.i].span = (span){0, extent_of(j, inner->at[i])};
+    counters[VARIABLE_STEP].at = j->step;
     counters[PANEL_PITCH].at = j->panel.pitch;
     counters[PANEL_ORIGIN].at = j->panel.origin;
     run_boxes(j, (char *)counters, 0, 0, j->spans[0]);

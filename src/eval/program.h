@@ -100,6 +100,7 @@ typedef struct job {
     int64_t extents[MAX_VARIABLES];
     span spans[ROLES];
     panel panel;
+    int64_t step;
 } job;
 
 /* A job that spans every point. */

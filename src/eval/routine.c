@@ -8,6 +8,7 @@
 struct routine {
     const program *loop;
     const product *product;
+    expr steps;
 };
 
 static const program *loop_create(const group *gr) {
@@ -22,6 +23,7 @@ static const program *loop_create(const group *gr) {
 
 const routine *routine_create_with(const group *gr, const blas *library) {
     routine *r = NEW(gr->graph->arena, routine, 1);
+    r->steps = gr->step ? ex_extent(gr->step) : ex_index(gr->graph, 1);
     if (gr->kind == GROUP_LOOP)
         r->loop = loop_create(gr);
     else if (gr->kind == GROUP_PRODUCT)
@@ -35,10 +37,11 @@ const routine *routine_create(const group *gr) {
     return routine_create_with(gr, NULL);
 }
 
-static kiln_status loop_run(const program *loop, crew *c, void *const *slots, const int64_t *symbols) {
-    TRY(crew_equip(c, loop->memory_bytes, 0));
-    job j = job_create(loop, c, slots, symbols);
-    job_spread(&j, 0);
+static kiln_status loop_run(const routine *r, crew *c, void *const *slots, const int64_t *symbols) {
+    TRY(crew_equip(c, r->loop->memory_bytes, 0));
+    job j = job_create(r->loop, c, slots, symbols);
+    for (int64_t steps = ex_evaluate(r->steps, symbols, NULL).i; j.step < steps; j.step++)
+        job_spread(&j, 0);
     return KILN_OK;
 }
 
@@ -46,7 +49,7 @@ kiln_status routine_run(const routine *r, pool *p, void *const *slots, const int
                         uint32_t *fault) {
     crew c = {.pool = p};
     kiln_status status =
-        r->loop ? loop_run(r->loop, &c, slots, symbols) : product_run(r->product, &c, slots, symbols);
+        r->loop ? loop_run(r, &c, slots, symbols) : product_run(r->product, &c, slots, symbols);
     free(c.memory);
     if (c.fault)
         *fault = 1;

@@ -20,7 +20,7 @@ static int by_id(const void *a, const void *b) {
 static exprs loads_of(const fuser *f, const node *n) {
     exprs loads = {0};
     if (!is_given(f, n))
-        ex_collect(n->body, OP_LOAD, &loads);
+        node_collect_loads(n, &loads);
     return loads;
 }
 
@@ -161,12 +161,12 @@ static bool can_take(fuser *f, group *gr, const node *n, bool only_reader) {
                 return false;
         return true;
     }
-    if (!only_reader || gr->kind != GROUP_LOOP || loads.count > 1)
+    if (!only_reader || gr->kind != GROUP_LOOP || gr->updates || loads.count > 1)
         return false;
     if (loads.count == 0 || (n->kind == NODE_MAP && reads_once(gr, loads.items[0])))
         return true;
     const node *host = work_of(f, n)->host;
-    return (host == n ? n->kind != NODE_MAP : follows_host(f, n) && !is_product(f, host)) &&
+    return (host == n ? n->kind != NODE_MAP : follows_host(f, n) && !is_product(f, host) && !host->update) &&
            adopt_inner(f, gr, loads.items[0], &host->inner);
 }
 
@@ -186,7 +186,7 @@ static expr expand_loads(expr e, void *data) {
 
 static bool absorb(fuser *f, const work *w) {
     const node *n = w->node;
-    if (f->options.target->unfused || w->output >= 0 || is_product(f, n))
+    if (f->options.target->unfused || w->output >= 0 || n->update || is_product(f, n))
         return false;
     EACH (reader, w->readers)
         if (!can_take(f, *reader, n, w->readers.count == 1))
@@ -206,6 +206,11 @@ static bool absorb(fuser *f, const work *w) {
         (list).items[j] = first;                                                                             \
     }
 
+static void add_group(fuser *f, group *gr) {
+    PUSH(f->arena, f->result.groups, gr);
+    note_reads(f, gr);
+}
+
 void absorb_nodes(fuser *f, const node *const *outputs, int count) {
     works live = survey(f, outputs, count);
     for (int i = live.count - 1; i >= 0; i--) {
@@ -213,10 +218,11 @@ void absorb_nodes(fuser *f, const node *const *outputs, int count) {
         bool needed = w->output >= 0 ? !shape_is_empty(&w->node->shape) : w->readers.count > 0;
         if (!needed || absorb(f, w))
             continue;
-        group *gr = match_attention(f, w->node);
-        gr = gr ? gr : group_of(f, w->node);
-        PUSH(f->arena, f->result.groups, gr);
-        note_reads(f, gr);
+        if (w->node->update)
+            add_group(f, group_of_update(f, w->node));
+        group *attention = match_attention(f, w->node);
+        if (w->node->body)
+            add_group(f, attention ? attention : group_of(f, w->node));
     }
     REVERSE(f->result.groups)
     EACH (gr, f->result.groups)

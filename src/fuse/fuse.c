@@ -11,16 +11,17 @@ work *work_of(fuser *f, const node *n) {
     for (int d = 0; d < n->shape.rank; d++)
         w->buffer.order[d] = d;
     if (is_given(f, n)) {
-        w->buffer.role = n->kind == NODE_INPUT ? BUFFER_INPUT : BUFFER_CONSTANT;
+        w->buffer.role = n->kind == NODE_INPUT || n->held ? BUFFER_INPUT : BUFFER_CONSTANT;
         w->buffer.position = n->input;
-        w->laid_out = true;
     }
+    w->laid_out = is_given(f, n) || n->update;
     table_set(&f->works, n, w);
     return w;
 }
 
 bool is_given(const fuser *f, const node *n) {
-    return !n->body || (n->constant && !f->options.folding);
+    return n->kind == NODE_INPUT || n->kind == NODE_CONSTANT || n->held ||
+           (n->constant && !f->options.folding);
 }
 
 int64_t element_count(const node *n) {

@@ -57,7 +57,7 @@ static void end_with_one_of(buffer *b, unsigned dims) {
     b->order[rank - 1] = moved;
 }
 
-/* An input cannot be stored otherwise, so matrix units get a copy that they can fetch. */
+/* An input or an update cannot be stored otherwise, so matrix units get a copy that they can fetch. */
 static void copy_input(fuser *f, expr *operand, kiln_type type, unsigned dims, fusion *done, table *copies) {
     const node *input = (*operand)->node, *copy = table_get(copies, input);
     if (!dims || !f->options.target->has_mma || kiln_type_bits(type) != 16 ||
@@ -84,7 +84,7 @@ void note_operands(fuser *f) {
             if (!load || load->op != OP_LOAD || load->node->constant)
                 continue;
             unsigned dims = run_dims(load, operands[i] == &gr->v ? &gr->columns : &gr->inner);
-            if (load->node->kind == NODE_INPUT)
+            if (work_of(f, load->node)->laid_out)
                 copy_input(f, operands[i], gr->operands, dims, &done, &copies);
             work *w = work_of(f, (*operands[i])->node);
             w->operand = gr->operands;

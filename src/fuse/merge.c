@@ -116,10 +116,10 @@ static int join_latest(fuser *f, const group *map) {
     int latest = -1;
     EACH (load, loads)
         latest = MAX(latest, work_of(f, (*load)->node)->producer);
-    if (latest < 0 || map->kind != GROUP_LOOP || map->inner.rank)
+    if (latest < 0 || map->kind != GROUP_LOOP || map->inner.rank || map->updates)
         return -1;
     group *host = f->result.groups.items[latest];
-    if (host->stores.count >= MAX_STORES ||
+    if (host->updates || host->stores.count >= MAX_STORES ||
         group_collect(host, OP_LOAD).count + loads.count > MAX_MERGED_LOADS)
         return -1;
     EACH (load, loads)

@@ -115,7 +115,7 @@ static expr pack_part(expr part, void *data) {
     if (!(part->has & HAS_LOAD))
         return part;
     axes over = used_axes(part, (const axes *[]){&p->outer, &p->middle, &p->last}, 3);
-    if (!is_packable(part) || over.rank <= 0)
+    if (!is_packable(part) || over.rank <= 0 || part->variables != axes_bits(&over))
         return NULL;
     int64_t count = graph_hint(axes_count(part->graph, &over));
     if (count > 2 * source_count(part))

@@ -102,7 +102,8 @@ void choose_types(fuser *f, group *gr) {
     gr->relaxed = true;
     EACH (s, gr->stores) {
         work *w = work_of(f, s->place->node);
-        bool free_to_choose = narrow != KILN_FLOAT32 && w->buffer.type == KILN_FLOAT32 && w->output < 0;
+        bool free_to_choose =
+            narrow != KILN_FLOAT32 && w->buffer.type == KILN_FLOAT32 && w->output < 0 && !w->node->update;
         if (free_to_choose &&
             (w->operand == narrow || (is_activation(gr, s->value) && !is_risky(f, s->value))))
             w->buffer.type = narrow;

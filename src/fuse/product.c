@@ -55,6 +55,22 @@ group *group_of(fuser *f, const node *n) {
     return gr;
 }
 
+group *group_of_update(fuser *f, const node *n) {
+    const update *u = n->update;
+    group *gr = NEW(f->arena, group, 1);
+    *gr = (group){.graph = n->graph,
+                  .kind = GROUP_LOOP,
+                  .rows = u->rows,
+                  .inner = u->inner,
+                  .step = u->step,
+                  .rows_apart = u->rows_apart,
+                  .updates = true};
+    for (int i = 0; i < u->write_count; i++)
+        PUSH(f->arena, gr->stores, u->writes[i]);
+    add_origin(gr, n->origin);
+    return gr;
+}
+
 kiln_type operand_type(const fuser *f, expr a, expr b) {
     if (a->type != T_F32)
         return arith_storage(a->type);

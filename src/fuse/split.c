@@ -63,7 +63,7 @@ void split_long_folds(fuser *f) {
     fusion done = {0};
     EACH (each, f->result.groups) {
         group *gr = *each;
-        expr fold = gr->kind == GROUP_LOOP ? only_fold(gr) : NULL;
+        expr fold = gr->kind == GROUP_LOOP && !gr->updates ? only_fold(gr) : NULL;
         int64_t count = fold && (fold->has & HAS_DATA) ? parts_wanted(f, gr) : 1;
         if (count > 1) {
             group *first = group_of(f, split(gr, fold, count));

@@ -108,6 +108,8 @@ static expr bound_of_parts(expr e, bool upper) {
         expr part = bound(e->args[i], upper != (e->op == OP_SUM && e->factors[i] < 0));
         if (!part || (e->op == OP_PRODUCT && e->args[i]->lo < 0))
             return NULL;
+        if (e->op == OP_PRODUCT && !upper && part->lo < 0)
+            part = ex_index(e->graph, e->args[i]->lo); /* two negative bounds would multiply to too much */
         total = e->op == OP_SUM ? ex_add(total, ex_muli(part, e->factors[i])) : ex_mul(total, part);
     }
     return total;

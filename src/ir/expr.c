@@ -173,6 +173,12 @@ BINARY(ex_or, OP_OR)
 BINARY(ex_floordiv, OP_FLOORDIV)
 BINARY(ex_floormod, OP_FLOORMOD)
 
+expr ex_fold(op o, expr body) {
+    require(body, op_accepts(o, body->type) && body->type != T_INDEX);
+    return ex_intern(body->graph,
+                     (struct expr){.op = OP_FOLD, .type = body->type, .value.i = o, PARTS(body)});
+}
+
 expr ex_not(expr a) {
     return ex_binary(OP_XOR, a, ex_bool(a->graph, true));
 }

@@ -15,7 +15,8 @@ typedef const struct expr *expr;
 enum {
     MAX_AXES = KILN_MAX_RANK,
     FIRST_INNER = MAX_AXES,
-    FIRST_LOCAL = 2 * MAX_AXES, /* from here on, a pass's or a kernel's own */
+    VARIABLE_STEP = 2 * MAX_AXES,
+    FIRST_LOCAL, /* from here on, a pass's or a kernel's own */
     MAX_VARIABLES = 64,
 };
 #define INNER_VARIABLES ((((uint64_t)1 << MAX_AXES) - 1) << FIRST_INNER)
@@ -108,6 +109,9 @@ expr ex_eq(expr a, expr b);
 expr ex_and(expr a, expr b);
 expr ex_or(expr a, expr b);
 expr ex_not(expr a);
+
+/* `body` combined by `o` (OP_ADD, OP_MUL, OP_MIN or OP_MAX) over all the inner variables of its node. */
+expr ex_fold(op o, expr body);
 
 /* To another arithmetic type. Floats truncate to integers and saturate, with NaN as 0; integers wrap. */
 expr ex_convert(expr a, arith type);

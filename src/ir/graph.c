@@ -4,7 +4,6 @@
 enum {
     MAX_VIEW_COST = 200,   /* a chain of views whose index grows past this is stored after all */
     MAX_FORMULA_COST = 16, /* for a node that reads nothing */
-    MAX_UNROLLED = 512,    /* loads that node_element follows */
 };
 
 graph *graph_create(arena *a) {
@@ -36,6 +35,11 @@ static const node *add_node(graph *g, node n, uint64_t identity) {
     n.graph = g;
     n.id = g->node_count++;
     n.origin = g->origin;
+    exprs loads = {0};
+    node_collect_loads(&n, &loads);
+    n.from_data = n.kind == NODE_INPUT || n.kind == NODE_UPDATE;
+    EACH (load, loads)
+        n.from_data = n.from_data || (*load)->node->from_data;
     const node *added = COPY(g->arena, node, &n, 1);
     table_set(&g->nodes, key, added);
     return added;
@@ -103,8 +107,7 @@ static const node *add_fold(node_kind kind, kiln_type type, shape s, axes inner,
     }
     if (inner.rank == 0 || shape_is_empty(&s))
         return graph_map(type, s, body);
-    ex_binary(o, body, body); /* fails on a type that the operation does not take */
-    expr fold = ex_make(g, (struct expr){.op = OP_FOLD, .type = body->type, .value.i = o, PARTS(body)});
+    expr fold = ex_fold(o, body);
     if (!arith_is_float(fold->type))
         fold = ex_cast(fold, type);
     return add_computed((node){.kind = kind, .type = type, .shape = s, .inner = inner, .body = fold});
@@ -144,6 +147,67 @@ const node *graph_list(graph *g, kiln_type type, int rank, const expr *values, i
     return graph_map(type, s, body);
 }
 
+expr graph_step(expr count) {
+    return ex_variable(VARIABLE_STEP, graph_size(count));
+}
+
+node *graph_update_begin(graph *g, kiln_type type, shape s, const node *base) {
+    indices i = graph_indices(&s);
+    node n = {.kind = NODE_UPDATE, .type = type, .shape = s, .body = base ? node_at(base, &i) : NULL};
+    if (base && base->type != type)
+        graph_fail(g, KILN_ERROR_MODEL, "its operands have types that do not go together");
+    return (node *)add_node(g, n, (uint64_t)g->node_count);
+}
+
+const node *graph_update_end(node *n, update u) {
+    graph *g = n->graph;
+    indices all = u.rows;
+    u.rows.rank = 0;
+    for (int d = 0; d < all.rank; d++)
+        if (!ex_is_constant(all.at[d]))
+            shape_add(&u.rows, all.at[d]);
+    u.step = u.step && !ex_is_constant(u.step) ? u.step : NULL;
+    bool idle = ex_is(axes_count(g, &u.rows), 0) || ex_is(axes_count(g, &u.inner), 0) ||
+                (u.step && ex_is(ex_extent(u.step), 0));
+    int kept = 0;
+    for (int i = 0; i < u.write_count && !idle; i++) {
+        store w = u.writes[i];
+        if (w.value->type != arith_of(n->type))
+            graph_fail(g, KILN_ERROR_MODEL, "its operands do not give %s", kiln_type_name(n->type));
+        if (w.place->op == OP_LOAD) /* else it is never written */
+            u.writes[kept++] = w;
+    }
+    u.write_count = kept;
+    if (kept == 0)
+        return graph_map(n->type, n->shape, n->body ? n->body : ex_number(g, arith_of(n->type), 0));
+    n->update = COPY(g->arena, update, &u, 1);
+    n->id = g->node_count++;
+    return n;
+}
+
+const node *graph_sequence(graph *g, kiln_type type, const node *const *items, int count) {
+    node n = {.graph = g, .kind = NODE_SEQUENCE, .type = type, .item_count = count, .origin = g->origin};
+    n.items = COPY(g->arena, const node *, items, count);
+    return COPY(g->arena, node, &n, 1);
+}
+
+const node *graph_nothing(graph *g) {
+    return COPY(g->arena, node, (&(node){.graph = g, .kind = NODE_NOTHING, .origin = g->origin}), 1);
+}
+
+void node_collect_loads(const node *n, exprs *loads) {
+    exprs all = {0};
+    if (n->body)
+        ex_collect(n->body, OP_LOAD, n->update ? &all : loads);
+    for (int i = 0; n->update && i < n->update->write_count; i++) {
+        ex_collect(n->update->writes[i].place, OP_LOAD, &all);
+        ex_collect(n->update->writes[i].value, OP_LOAD, &all);
+    }
+    EACH (load, all)
+        if ((*load)->node != n)
+            PUSH(n->graph->arena, *loads, *load);
+}
+
 /* ---- Elements ---- */
 
 expr node_load(const node *n, const indices *i) {
@@ -169,13 +233,13 @@ indices load_indices(expr load) {
     return i;
 }
 
-static substitution at_indices(expr load) {
+substitution load_substitution(expr load) {
     substitution s = {0};
     memcpy(s.values, load->args + 1, (size_t)(load->count - 1) * sizeof(expr));
     return s;
 }
 
-static void place_inner(substitution *s, const axes *inner, expr position) {
+void place_inner(substitution *s, const axes *inner, expr position) {
     shape extents = axes_extents(inner);
     indices i = shape_unflatten(&extents, position);
     for (int d = 0; d < inner->rank; d++)
@@ -183,54 +247,10 @@ static void place_inner(substitution *s, const axes *inner, expr position) {
 }
 
 expr load_expand(expr load, const axes *inner) {
-    substitution s = at_indices(load);
+    substitution s = load_substitution(load);
     if (inner) {
         shape extents = axes_extents(inner);
         place_inner(&s, &load->node->inner, shape_flatten(load->graph, &extents, inner));
     }
     return ex_guarded(load->args[0], ex_substitute(load->node->body, &s));
-}
-
-typedef struct unrolling {
-    const node *node; /* whose fold is being unrolled */
-    int *budget;
-} unrolling;
-
-static expr unroll_part(expr part, void *data) {
-    const unrolling *u = data;
-    if (!(part->has & (HAS_LOAD | HAS_FOLD)) || *u->budget <= 0)
-        return part;
-    if (part->op == OP_FOLD) {
-        expr count = axes_count(part->graph, &u->node->inner), total = NULL;
-        for (int64_t k = 0; ex_is_constant(count) && k < count->value.i && (!total || ex_is_uniform(total));
-             k++) {
-            substitution s = {0};
-            place_inner(&s, &u->node->inner, ex_index(part->graph, k));
-            expr next = ex_rewrite(ex_substitute(part->args[0], &s), unroll_part, data);
-            total = total ? ex_binary((op)part->value.i, total, next) : next;
-            if (--*u->budget <= 0)
-                return part;
-        }
-        return total && ex_is_uniform(total) ? total : part;
-    }
-    if (part->op != OP_LOAD)
-        return NULL;
-    expr args[1 + MAX_AXES];
-    for (int i = 0; i < part->count; i++)
-        args[i] = ex_rewrite(part->args[i], unroll_part, data);
-    expr load = ex_rebuild(part, args);
-    if (load->op != OP_LOAD || !load->node->body)
-        return load;
-    --*u->budget;
-    substitution s = at_indices(load);
-    expr body =
-        ex_rewrite(ex_substitute(load->node->body, &s), unroll_part, &(unrolling){load->node, u->budget});
-    return ex_is_uniform(body) ? ex_select(args[0], body, ex_like(body, 0)) : load;
-}
-
-expr node_element(const node *n, int64_t position) {
-    indices i = shape_unflatten(&n->shape, ex_index(n->graph, position));
-    int budget = MAX_UNROLLED;
-    expr value = ex_rewrite(node_load(n, &i), unroll_part, &(unrolling){n, &budget});
-    return ex_is_uniform(value) ? value : NULL;
 }

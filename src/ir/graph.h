@@ -20,7 +20,35 @@ typedef enum node_kind {
     NODE_MAP,      /* each element is `body` at its indices */
     NODE_REDUCE,   /* `body` is a fold over `inner` */
     NODE_CONTRACT, /* the same, of a sum of products, whose two factors the fuser may hand to matrix units */
+    NODE_UPDATE,   /* starts as `body`, if there is one; then `update` writes into it */
+
+    /* What a model's values may be besides tensors. No expression reads these. */
+    NODE_SEQUENCE,
+    NODE_NOTHING, /* an optional value that is absent */
 } node_kind;
+
+typedef struct store {
+    expr
+        place; /* the load or read that would find the element; nothing is written where its guard is false */
+    expr value;
+} store;
+
+enum { MAX_WRITES = 4 };
+
+/* Writes at computed places, in steps: scatters, sorting passes, recurrent layers.
+ *
+ * At each step and each point of `rows`, the folds in the values run over `inner`, and then the writes are
+ * made; one whose place uses inner variables is made at each point of `inner`. Expressions may load the node
+ * itself, and see what earlier steps wrote. They must not load what the same step writes, except that a lone
+ * write may load its own place. If two writes of one step meet, either may win. */
+typedef struct update {
+    expr step;       /* from graph_step; null for a single step */
+    bool rows_apart; /* no row touches an element that another row writes, so rows need not keep in step */
+    indices rows;    /* from graph_indices */
+    axes inner;      /* from graph_inner; not empty if there is a fold */
+    int write_count;
+    store writes[MAX_WRITES]; /* places come from node_load, perhaps under ex_guarded */
+} update;
 
 struct node {
     graph *graph;
@@ -30,12 +58,20 @@ struct node {
     shape shape;
     expr body; /* over graph_indices(&shape) */
     axes inner;
-    const void *data;   /* NODE_CONSTANT: dense and row-major, perhaps unaligned */
-    int input;          /* NODE_INPUT: its position */
-    bool constant;      /* the same in every run */
-    bool transparent;   /* a view or a simple formula: readers take its body, and it is never stored */
-    uint64_t hash;      /* of its definition: equal in two graphs of one model only if the values are */
+    const void *data; /* NODE_CONSTANT: dense and row-major, perhaps unaligned */
+    int input;        /* NODE_INPUT: its position */
+    bool constant;    /* the same in every run */
+    bool transparent; /* a view or a simple formula: readers take its body, and it is never stored */
+    uint64_t hash;    /* of its definition: equal in two graphs of one model only if the values are */
+    const update *update;
+    const node *const *items; /* NODE_SEQUENCE */
+    int item_count;
+    bool from_data;     /* it depends on more than constants and sizes */
     const char *origin; /* the source node that made it */
+
+    /* These two change as a run goes on. */
+    bool held;         /* an earlier stage has stored it, and it is the input numbered `input` */
+    const expr *known; /* its elements, which have been read back */
 };
 
 /* A symbol stands for a size that differs from call to call, and has the value of the call being compiled as
@@ -112,6 +148,24 @@ const node *graph_copy(const node *n, kiln_type type);
 /* A tensor of rank 0 or 1 from uniform values, such as a shape. */
 const node *graph_list(graph *g, kiln_type type, int rank, const expr *values, int count);
 
+/* The variable that counts an update's steps. */
+expr graph_step(expr count);
+/* A node that starts as `base`, or with undefined elements if that is null. It may be loaded only by its
+ * update until graph_update_end. */
+node *graph_update_begin(graph *g, kiln_type type, shape s, const node *base);
+const node *graph_update_end(node *n, update u);
+
+/* `items` are copied, and are tensors of `type`. */
+const node *graph_sequence(graph *g, kiln_type type, const node *const *items, int count);
+const node *graph_nothing(graph *g);
+
+static inline bool node_is_tensor(const node *n) {
+    return n->kind < NODE_SEQUENCE;
+}
+
+/* Adds the loads in a node's definition, those of itself aside. */
+void node_collect_loads(const node *n, exprs *loads);
+
 /* The element at `i`, which must be in range unless under ex_guarded. Views are seen through. */
 expr node_at(const node *n, const indices *i);
 /* The load that names that element of `n` itself. */
@@ -121,5 +175,6 @@ indices load_indices(expr load);
  * those of `inner`, which must count as many elements; null for a map. */
 expr load_expand(expr load, const axes *inner);
 
-/* The element at a row-major position as a uniform expression, or null if it depends on data. */
-expr node_element(const node *n, int64_t position);
+/* The element at a row-major position as a uniform expression. If it depends on data, gives null and sets
+ * `unknown` to the node to read back, whose `known` elements will bring the answer nearer. */
+expr node_element(const node *n, int64_t position, const node **unknown);

@@ -20,11 +20,6 @@ typedef enum group_kind {
     GROUP_ATTENTION,
 } group_kind;
 
-typedef struct store {
-    expr place; /* the read that would find the element; nothing is written where its guard is false */
-    expr value;
-} store;
-
 /* A stored tensor. */
 typedef struct buffer {
     const node *node;
@@ -37,13 +32,16 @@ typedef struct buffer {
 
 typedef struct slot {
     const buffer *buffer;
-    bool written; /* no slot is both read and written */
+    bool written; /* only an update reads what it writes */
 } slot;
 
 typedef struct group {
     graph *graph;
     group_kind kind;
     axes batch, rows, columns, inner, keys;
+    expr step;       /* GROUP_LOOP, if not null: all of it is done for each value of this variable in turn */
+    bool rows_apart; /* each row may go through the steps on its own */
+    bool updates;    /* it is the update of a NODE_UPDATE */
     expr a, b, v, score; /* null where the kind has none */
     LIST(store) stores;
     LIST(slot) slots; /* by OP_READ's number */

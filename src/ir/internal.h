@@ -29,6 +29,11 @@ expr index_rebuild_sum(const struct expr *prototype);
 /* The greatest number that divides each of the index's terms, its constant aside; 0 for a constant. */
 int64_t index_common_factor(expr e);
 
+/* Gives the variables of the node that `load` reads the values of its indices. */
+substitution load_substitution(expr load);
+/* Gives the variables of `inner` their values at a row-major position. */
+void place_inner(substitution *s, const axes *inner, expr position);
+
 /* Fills in `lo` and `hi` from those of the arguments. */
 void bounds_derive(struct expr *e);
 /* With each OP_SIZE opened. */

@@ -82,7 +82,8 @@ void code_fetch_constants_early(code *c, const group *gr) {
     }
     code old = *c;
     c->statements = code_create(c->graph).statements;
-    uint64_t known = (uint64_t)1 << VARIABLE_GROUP | (uint64_t)1 << VARIABLE_THREAD;
+    uint64_t known =
+        (gr->step ? ex_bit(gr->step) : 0) | (uint64_t)1 << VARIABLE_GROUP | (uint64_t)1 << VARIABLE_THREAD;
     int words = 0;
     EACH (s, old.statements) {
         if (s->kind == S_DEFINE && s->subject->op == OP_VARIABLE)

@@ -36,6 +36,7 @@ generated assemble_kernel(const printer *p, const char *kind, const char *settin
                    .size_count = p->sizes.count,
                    .wide = p->wide,
                    .cluster = 1},
+        .step = p->group->step,
         .sizes = p->sizes,
         .faults = p->faults,
     };

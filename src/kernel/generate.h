@@ -7,7 +7,8 @@
 typedef struct generated {
     kernel kernel; /* equal work gives equal source, and a name that follows from the source */
     expr groups;   /* work groups to launch */
-    exprs sizes;   /* the values of its size parameters */
+    expr step;     /* if not null, it is launched once for each value of this variable */
+    exprs sizes;   /* the values of its size parameters, which may use `step` */
     bool faults;   /* after the group's slots it takes the device's fault word */
     const char *schedule;
 } generated;

@@ -197,8 +197,10 @@ static expr named_fold(expr part, void *data) {
 static bool compute_folds(builder *b, bool stores_inner) {
     exprs all = {0};
     EACH (s, b->stores)
-        for (int i = 0; i < s->values.count; i++)
+        for (int i = 0; i < s->values.count; i++) {
             ex_collect(s->values.at[i], OP_FOLD, &all);
+            ex_collect(s->places.at[i], OP_FOLD, &all);
+        }
     folding f = {.totals = NEW(b->code.graph->arena, expr, all.count)};
     EACH (fold, all)
         if (!((*fold)->args[0]->has & HAS_FOLD)) {
@@ -212,8 +214,10 @@ static bool compute_folds(builder *b, bool stores_inner) {
     for (int i = 0; i < f.folds.count; i++)
         f.totals[i] = code_name(&b->code, f.totals[i]);
     EACH (s, b->stores)
-        for (int i = 0; i < s->values.count; i++)
+        for (int i = 0; i < s->values.count; i++) {
             s->values.at[i] = ex_rewrite(s->values.at[i], named_fold, &f);
+            s->places.at[i] = ex_rewrite(s->places.at[i], named_fold, &f);
+        }
     return true;
 }
 
@@ -260,6 +264,15 @@ generated generate_loop(group *gr, const target *t) {
     code_bind(&b.code, vector, ex_min(team_number, ex_addi(teams, -1)));
     code_add(&b.code, (statement){.kind = S_AWAIT});
 
+    /* Rows that keep to themselves go through the steps within one launch. */
+    bool serial = gr->step && gr->rows_apart && !gr->inner.rank;
+    if (serial) {
+        substitution turn = {0};
+        turn.values[VARIABLE_STEP] = code_loop(&b.code, ex_index(g, 0), ex_extent(gr->step), 1, 1);
+        group_substitute(gr, &turn);
+        gr->step = NULL;
+    }
+
     bool stores_inner = false;
     int64_t cost = 0;
     EACH (each, gr->stores) {
@@ -285,6 +298,8 @@ generated generate_loop(group *gr, const target *t) {
             code_store(&b.code, &each->places, &each->values);
     code_end(&b.code);
     code_end(&b.code);
+    if (serial)
+        code_end(&b.code);
 
     generated made = finish_kernel(gr, t, gr->inner.rank ? "fold" : "map", &b.code, ids);
     made.schedule = arena_format(g->arena, "%d threads a row, %d rows a group, %d lanes", s->team,

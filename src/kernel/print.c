@@ -263,7 +263,7 @@ const char *print_value(printer *p, expr e) {
         return known;
     if (e->type == T_INDEX)
         note_range(p, e);
-    if (e->type == T_INDEX && ex_is_uniform(e))
+    if (e->type == T_INDEX && (ex_is_uniform(e) || e == p->group->step))
         return size_parameter(p, e);
     switch (e->op) {
     case OP_VARIABLE: return FORMAT(p, "i%d", (int)e->value.i - FIRST_LOCAL);

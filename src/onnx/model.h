@@ -35,6 +35,8 @@ typedef struct onnx_node {
     int input_count, output_count, attribute_count;
     const char *const *inputs, *const *outputs; /* an omitted one is empty */
     const onnx_attribute *attributes;
+    int capture_count;
+    const char *const *captures; /* the names that its subgraphs read from outside themselves, once each */
 } onnx_node;
 
 struct onnx_graph {

@@ -3,9 +3,9 @@
 /* ---- The table ---- */
 
 static const lowering *const families[] = {
-    activation_lowerings, arithmetic_lowerings, convolution_lowerings, gather_lowerings, generate_lowerings,
-    logic_lowerings,      norm_lowerings,       pad_lowerings,         pool_lowerings,   product_lowerings,
-    reduce_lowerings,     slice_lowerings,      softmax_lowerings,     view_lowerings,
+#define FAMILY(name) name##_lowerings,
+#include "onnx/families.h"
+#undef FAMILY
 };
 
 /* The position of `word` among `words`, which are separated by spaces, or -1. */
@@ -49,8 +49,13 @@ const lowering *lowering_find(arena *a, const onnx_node *source, const char **la
 
 /* ---- Inputs and outputs ---- */
 
+const node *call_value(call *c, int index) {
+    return index >= 0 && index < c->source->input_count ? c->inputs[index] : NULL;
+}
+
 const node *call_optional(call *c, int index, type_set types) {
-    const node *n = index >= 0 && index < c->source->input_count ? c->inputs[index] : NULL;
+    const node *n = call_value(c, index);
+    REQUIRE(c, !n || node_is_tensor(n), "input %d ('%s') must be a tensor", index, c->source->inputs[index]);
     REQUIRE(c, !n || type_in(n->type, types), "input %d ('%s') cannot be of type %s", index,
             c->source->inputs[index], kiln_type_name(n->type));
     return n;
@@ -84,7 +89,8 @@ const node *call_data(call *c, int least_rank) {
 
 /* Every value that a shape or a branch takes from a tensor comes through here. */
 static expr known_element(call *c, const node *n, int64_t position, const char *what) {
-    expr e = node_element(n, position);
+    const node *unknown;
+    expr e = node_element(n, position, &unknown);
     if (!e)
         graph_fail(c->graph, KILN_ERROR_UNSUPPORTED,
                    "'%s' depends on data, but Kiln needs it to follow from weights and input shapes", what);
@@ -339,4 +345,8 @@ const node *call_constant(call *c, const onnx_tensor *tensor) {
         shape_add(&s, ex_index(c->graph, tensor->shape.dims[d]));
     call_check_count(c, &s);
     return graph_constant(c->graph, call_type(c, tensor->type), s, tensor->data, (uintptr_t)tensor);
+}
+
+expr call_known_element(call *c, const node *n, int64_t position) {
+    return known_element(c, n, position, "a value");
 }

@@ -39,6 +39,7 @@ typedef struct call {
     const onnx_node *source;
     const struct lowering *lowering;
     const node **inputs, **outputs; /* as many as the source has; null where omitted */
+    struct tracing *tracing;        /* the driver's */
 } call;
 
 enum { MANY = INT32_MAX };
@@ -56,13 +57,14 @@ typedef struct lowering {
     /* What sets apart operators that share `lower`. */
     op op;
     expr (*formula)(call *c, const expr *x);
+
+    bool random; /* it uses call_entropy */
 } lowering;
 
-/* One for each file of ops/, ended by an entry with no name. */
-extern const lowering activation_lowerings[], arithmetic_lowerings[], convolution_lowerings[],
-    gather_lowerings[], generate_lowerings[], logic_lowerings[], norm_lowerings[], pad_lowerings[],
-    pool_lowerings[], product_lowerings[], reduce_lowerings[], slice_lowerings[], softmax_lowerings[],
-    view_lowerings[];
+/* Each file of ops/ has a table, ended by an entry with no name, and a line in families.h. */
+#define FAMILY(name) extern const lowering name##_lowerings[];
+#include "onnx/families.h"
+#undef FAMILY
 
 /* Null if Kiln cannot run the node; `lack` then names what it lacks, such as "operator Foo (domain bar)". */
 const lowering *lowering_find(arena *a, const onnx_node *source, const char **lack);
@@ -86,6 +88,18 @@ const node *call_data(call *c, int least_rank);
 expr call_scalar(call *c, const node *n, const char *what);
 /* The same as a uniform expression, for a value that decides a shape or a branch. */
 expr call_known_scalar(call *c, const node *n, const char *what);
+
+/* The same for any element. One that depends on data is read back, which makes the run wait for the device.
+ */
+expr call_known_element(call *c, const node *n, int64_t position);
+/* Says that `n` will still be needed after the next read-back, so that it is not computed twice. */
+void call_keep(call *c, const node *n);
+/* An input that may also be a sequence or nothing. Null if it is omitted. */
+const node *call_value(call *c, int index);
+/* A T_U64 that differs from node to node, from run to run and from one turn of a loop to the next; for
+ * operators whose entry is marked `random`. A node with a `seed` attribute gets the same series in every
+ * process. */
+expr call_entropy(call *c);
 
 bool call_wants(call *c, int output);
 void call_set_output(call *c, int output, const node *n);

@@ -3,6 +3,8 @@
 
 #include "runtime/program.h"
 
+enum { MAX_DISPATCHES = 1 << 24 };
+
 /* ---- Scratch memory ---- */
 
 typedef struct extent {
@@ -103,7 +105,7 @@ static binding place_of(const planning *job, const layout *l, const buffer *b) {
     }
 }
 
-static dispatch bind_step(const planning *job, const layout *l, const step *s) {
+static void bind_step(const planning *job, const layout *l, const step *s, dispatch *first, int count) {
     arena *a = &job->plan->arena;
     const int64_t *symbols = job->plan->call.symbols;
     int slots = s->group->slots.count;
@@ -112,12 +114,16 @@ static dispatch bind_step(const planning *job, const layout *l, const step *s) {
         bindings[i] = place_of(job, l, s->group->slots.items[i].buffer);
     if (s->faults)
         bindings[slots] = job->store->engine->device->fault;
-    int64_t *sizes = NEW(a, int64_t, s->sizes.count), groups = ex_evaluate(s->groups, symbols, NULL).i;
-    for (int i = 0; i < s->sizes.count; i++)
-        sizes[i] = ex_evaluate(s->sizes.items[i], symbols, NULL).i;
+    int64_t groups = ex_evaluate(s->groups, symbols, NULL).i, variables[VARIABLE_STEP + 1] = {0};
     if (groups > INT32_MAX)
         arena_fail(a, KILN_ERROR_UNSUPPORTED, "a kernel needs more work groups than the device can launch");
-    return (dispatch){s->kernel, (uint32_t)groups, bindings, s->kernel->group ? symbols : sizes};
+    for (int turn = 0; turn < count; turn++) {
+        int64_t *sizes = NEW(a, int64_t, s->sizes.count);
+        variables[VARIABLE_STEP] = turn;
+        for (int i = 0; i < s->sizes.count; i++)
+            sizes[i] = ex_evaluate(s->sizes.items[i], symbols, variables).i;
+        first[turn] = (dispatch){s->kernel, (uint32_t)groups, bindings, s->kernel->group ? symbols : sizes};
+    }
 }
 
 static size_t place_count(const invocation *c) {
@@ -133,10 +139,19 @@ static void make_plan(void *data) {
     p->call.places = COPY(&p->arena, binding, c->places, place_count(c));
     layout l = lay_out(&p->arena, c, job->store->engine->device->target.buffer_bytes);
     arena_check(&p->arena, reserve_scratch(job->all, job->store, &l));
-    p->count = c->program->fusion.groups.count;
+    const step *steps = c->program->steps;
+    int count = c->program->fusion.groups.count;
+    p->starts = NEW(&p->arena, int, count + 1);
+    for (int i = 0; i < count; i++) {
+        int64_t turns = steps[i].repeat ? ex_evaluate(ex_extent(steps[i].repeat), c->symbols, NULL).i : 1;
+        if (turns > MAX_DISPATCHES - p->count)
+            arena_fail(&p->arena, KILN_ERROR_UNSUPPORTED, "a run needs more than %d dispatches",
+                       MAX_DISPATCHES);
+        p->starts[i + 1] = p->count += (int)turns;
+    }
     p->dispatches = NEW(&p->arena, dispatch, p->count);
-    for (int i = 0; i < p->count; i++)
-        p->dispatches[i] = bind_step(job, &l, &c->program->steps[i]);
+    for (int i = 0; i < count; i++)
+        bind_step(job, &l, &steps[i], &p->dispatches[p->starts[i]], p->starts[i + 1] - p->starts[i]);
 }
 
 /* ---- Keeping plans ---- */

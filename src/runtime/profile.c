@@ -87,18 +87,20 @@ static void measure(void *data) {
     owned_profile *o = data;
     const plan *p = o->plan;
     bool overlapping = o->engine->device->api->record;
-    kiln_kernel_profile *kernels = NEW(&o->arena, kiln_kernel_profile, p->count);
+    int count = p->call.program->fusion.groups.count;
+    kiln_kernel_profile *kernels = NEW(&o->arena, kiln_kernel_profile, count);
     double before = 0;
-    for (int i = 0; i < p->count; i++) {
+    for (int i = 0; i < count; i++) {
+        int first = overlapping ? 0 : p->starts[i];
         double time;
-        arena_check(&o->arena,
-                    time_dispatches(o->engine, overlapping ? p->dispatches : &p->dispatches[i],
-                                    overlapping ? i + 1 : 1, (double)BUDGET_MICROSECONDS / p->count, &time));
-        kernels[i] = describe_step(&o->arena, &p->call.program->steps[i], &p->dispatches[i], p->call.symbols);
+        arena_check(&o->arena, time_dispatches(o->engine, &p->dispatches[first], p->starts[i + 1] - first,
+                                               (double)BUDGET_MICROSECONDS / count, &time));
+        kernels[i] = describe_step(&o->arena, &p->call.program->steps[i], &p->dispatches[p->starts[i]],
+                                   p->call.symbols);
         kernels[i].microseconds = MAX(0, time - before);
         before = overlapping ? MAX(time, before) : 0;
     }
-    o->profile = (kiln_profile){(size_t)p->count, kernels};
+    o->profile = (kiln_profile){(size_t)count, kernels};
 }
 
 kiln_status plan_profile(const plan *p, kiln_engine *engine, kiln_profile **profile) {

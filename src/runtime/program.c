@@ -29,8 +29,8 @@ static void build_steps(device_store *s, program *p) {
     for (int i = 0; i < count; i++) {
         generated made = generate_kernel(p->fusion.groups.items[i], &d->target);
         kernels[i] = COPY(a, kernel, &made.kernel, 1);
-        p->steps[i] =
-            (step){p->fusion.groups.items[i], NULL, made.groups, made.sizes, made.faults, made.schedule};
+        p->steps[i] = (step){
+            p->fusion.groups.items[i], NULL, made.groups, made.step, made.sizes, made.faults, made.schedule};
     }
     store_kernels(s, a, kernels, count);
     for (int i = 0; i < count; i++)

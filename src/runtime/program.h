@@ -9,6 +9,7 @@ typedef struct step {
     const group *group;
     const kernel *kernel;
     expr groups;
+    expr repeat; /* if not null, a variable for each of whose values it is dispatched */
     exprs sizes;
     bool faults;
     const char *schedule;
@@ -41,6 +42,7 @@ typedef struct plan {
     invocation call;
     int count;
     dispatch *dispatches;
+    int *starts; /* each step's first dispatch, and then `count` */
     bool launched;
     void *recording;
 } plan;
