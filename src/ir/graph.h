@@ -136,6 +136,8 @@ uint64_t axes_bits(const axes *a);
 /* ---- Nodes. Asking for one that exists gives that one. ---- */
 
 const node *graph_input(graph *g, int position, kiln_type type, shape s);
+/* The node that holds the bytes of `n` as a caller sees them: `n` itself, unless its elements are packed. */
+const node *graph_output(const node *n);
 /* `data` must outlive the graph. `identity` differs between constants of one model whose values differ. */
 const node *graph_constant(graph *g, kiln_type type, shape s, const void *data, uint64_t identity);
 /* `body` is of arith_of(type). Integers wrap to the type; floats are rounded only if the node is stored. */
