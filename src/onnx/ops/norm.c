@@ -1,4 +1,6 @@
 /* Normalisations. */
+#include "onnx/ops/norm.h"
+
 #include "onnx/ops/elementwise.h"
 #include "onnx/ops/reduce.h"
 #include "onnx/ops/view.h"
@@ -16,29 +18,114 @@ static moments moments_of(const node *x, const reduction *r) {
     return (moments){mean, reduction_mean(r, wide, ex_mul(deviation, deviation))};
 }
 
-static expr deviation_of(call *c, expr variance) {
-    return ex_unary(OP_SQRT, ex_offset(variance, call_float(c, "epsilon", 1e-5F)));
+static expr deviation_of(expr variance, double epsilon) {
+    return ex_unary(OP_SQRT, ex_offset(variance, epsilon));
+}
+
+statistics statistics_over(const node *x, axis_set set, centring about, double epsilon) {
+    reduction r = reduction_over(x, set);
+    kiln_type wide = type_widened(x->type);
+    expr element = node_at(x, &r.at);
+    moments m = about == ABOUT_MEAN ? moments_of(x, &r)
+                                    : (moments){NULL, reduction_mean(&r, wide, ex_mul(element, element))};
+    expr deviation = deviation_of(node_at(m.variance, &r.outer), epsilon);
+    return (statistics){m.mean, graph_map(wide, r.shape, ex_reciprocal(deviation))};
+}
+
+expr normalised_at(const node *x, const statistics *st, const indices *i) {
+    expr centred = st->mean ? ex_sub(node_at(x, i), reduced_at(st->mean, i)) : node_at(x, i);
+    return ex_mul(centred, reduced_at(st->inverse, i));
+}
+
+const node *node_normalised(call *c, const node *x, const statistics *st, const node *scale, const node *bias,
+                            kiln_type type) {
+    shape s = x->shape;
+    indices i = graph_indices(&s);
+    expr y = ex_convert(normalised_at(x, st, &i), arith_of(type));
+    if (scale)
+        y = ex_mul(y, ex_convert(broadcast_at(c, scale, &s, &i), y->type));
+    if (bias)
+        y = ex_add(y, ex_convert(broadcast_at(c, bias, &s, &i), y->type));
+    return graph_map(type, s, y);
+}
+
+static double epsilon_of(call *c) {
+    return call_float(c, "epsilon", 1e-5F);
 }
 
 static const node *lower_layer_norm(call *c) {
     const node *x = call_data(c, 1), *scale = call_input_alike(c, 1), *bias = call_optional_alike(c, 2);
-    shape s = x->shape;
-    reduction r = reduction_over(x, axis_range(call_axis(c, call_int(c, "axis", -1), s.rank), s.rank));
-    moments m = moments_of(x, &r);
-    const node *inverse =
-        graph_map(m.mean->type, r.shape, ex_reciprocal(deviation_of(c, node_at(m.variance, &r.outer))));
+    int rank = x->shape.rank, axis = call_axis(c, call_int(c, "axis", -1), rank);
+    statistics st = statistics_over(x, axis_range(axis, rank), ABOUT_MEAN, epsilon_of(c));
 
     kiln_type stash = call_type(c, call_int(c, "stash_type", KILN_FLOAT32));
     REQUIRE(c, type_in(stash, FLOATS), "'stash_type' cannot be %s", kiln_type_name(stash));
     if (call_wants(c, 1))
-        call_set_output(c, 1, node_cast(m.mean, stash));
+        call_set_output(c, 1, node_cast(st.mean, stash));
     if (call_wants(c, 2))
-        call_set_output(c, 2, node_cast(inverse, stash));
+        call_set_output(c, 2, node_cast(st.inverse, stash));
+    return node_normalised(c, x, &st, scale, bias, x->type);
+}
 
+/* ---- Groups of channels ---- */
+
+/* A list with a value for each channel, in a shape that broadcasts along the channels once they are split. */
+static const node *split_like_channels(call *c, const node *list, const shape *split, int group_axis) {
+    shape channels = shape_part(split, group_axis, group_axis + 2);
+    expr count = shape_count(c->graph, &channels);
+    REQUIRE(c, shape_same(&list->shape, &(shape){1, {count}}),
+            "a scale or bias has shape %s, for %" PRId64 " channels", shape_text(c->graph, &list->shape),
+            graph_hint(count));
+    while (channels.rank < split->rank - group_axis)
+        shape_add(&channels, ex_index(c->graph, 1));
+    return node_reshaped(list, channels);
+}
+
+const node *node_group_normalised(call *c, const node *x, int channel_axis, expr groups, double epsilon,
+                                  const node *scale, const node *bias) {
+    if (shape_is_empty(&x->shape))
+        return x;
+    expr channels = x->shape.at[channel_axis];
+    REQUIRE(c, graph_hint(groups) > 0 && size_is(ex_floormod(channels, groups), 0),
+            "%" PRId64 " channels do not make %" PRId64 " groups", graph_hint(channels), graph_hint(groups));
+    shape split = shape_join(shape_part(&x->shape, 0, channel_axis),
+                             (shape){2, {groups, ex_floordiv(channels, groups)}});
+    split = shape_join(split, shape_part(&x->shape, channel_axis + 1, x->shape.rank));
+    const node *grouped = node_reshaped(x, split);
+    split = grouped->shape;
+    statistics st =
+        statistics_over(grouped, axis_range(1, split.rank) & ~(1U << channel_axis), ABOUT_MEAN, epsilon);
+    return node_reshaped(node_normalised(c, grouped, &st, split_like_channels(c, scale, &split, channel_axis),
+                                         split_like_channels(c, bias, &split, channel_axis), x->type),
+                         x->shape);
+}
+
+static const node *lower_instance_norm(call *c) {
+    const node *x = call_data(c, 2);
+    return node_group_normalised(c, x, 1, x->shape.at[1], epsilon_of(c), call_input_alike(c, 1),
+                                 call_input_alike(c, 2));
+}
+
+/* Before opset 21 the scale and bias have a value for each group. */
+static const node *for_each_channel(call *c, int input, int64_t groups, expr channels) {
+    const node *list = call_input_alike(c, input);
+    if (c->source->opset >= 21 || ex_is(channels, 0) ||
+        !shape_same(&list->shape, &(shape){1, {ex_index(c->graph, groups)}}))
+        return list;
+    shape s = {1, {channels}};
     indices i = graph_indices(&s);
-    expr y = ex_mul(ex_sub(node_at(x, &i), reduced_at(m.mean, &i)), reduced_at(inverse, &i));
-    y = ex_mul(y, broadcast_at(c, scale, &s, &i));
-    return graph_map(x->type, s, bias ? ex_add(y, broadcast_at(c, bias, &s, &i)) : y);
+    i.at[0] = ex_floordiv(ex_muli(i.at[0], groups), channels);
+    return graph_map(list->type, s, node_at(list, &i));
+}
+
+static const node *lower_group_norm(call *c) {
+    const node *x = call_data(c, 2);
+    int64_t groups = call_required_int(c, "num_groups");
+    REQUIRE(c, groups >= 1 && groups <= INT32_MAX, "'num_groups' cannot be %" PRId64, groups);
+    expr channels = x->shape.at[1];
+    return node_group_normalised(c, x, 1, ex_index(c->graph, groups), epsilon_of(c),
+                                 for_each_channel(c, 1, groups, channels),
+                                 for_each_channel(c, 2, groups, channels));
 }
 
 /* ---- BatchNormalization ---- */
@@ -86,7 +173,7 @@ static const node *lower_batch_norm(call *c) {
 
     arith type = arith_of(x->type);
     indices k = graph_indices(&channels);
-    expr deviation = deviation_of(c, ex_convert(node_at(m.variance, &k), type));
+    expr deviation = deviation_of(ex_convert(node_at(m.variance, &k), type), epsilon_of(c));
     const node *scale =
         graph_map(arith_storage(type), channels, ex_div(ex_convert(node_at(gain, &k), type), deviation));
     expr centre = ex_mul(ex_convert(node_at(m.mean, &k), type), node_at(scale, &k));
@@ -99,6 +186,8 @@ static const node *lower_batch_norm(call *c) {
 
 const lowering norm_lowerings[] = {
     {"BatchNormalization", 7, 5, 5, FLOATS, lower_batch_norm, "epsilon momentum spatial training_mode"},
+    {"GroupNormalization", 18, 3, 3, FLOATS, lower_group_norm, "epsilon num_groups stash_type"},
+    {"InstanceNormalization", 6, 3, 3, FLOATS, lower_instance_norm, "epsilon"},
     {"LayerNormalization", 17, 2, 3, FLOATS, lower_layer_norm, "axis epsilon stash_type"},
     {0},
 };
