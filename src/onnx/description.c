@@ -30,13 +30,12 @@ static void note(survey *s, const char *what, const char *first) {
 
 static void survey_type(survey *s, kiln_type type, const char *name) {
     if (type == KILN_UNDEFINED)
-        note(s, "a value that is no tensor", name);
+        note(s, "a value that is neither a tensor nor a sequence of tensors", name);
     else if (!kiln_type_bits(type))
         note(s, arena_format(s->arena, "element type %d (%s)", (int)type, kiln_type_name(type)), name);
 }
 
-/* An output need not declare its type. One that is no tensor comes from an input or operator that is listed.
- */
+/* An output need not declare its type. A map or the like comes from an input or operator that is listed. */
 static void survey_values(survey *s, const kiln_value_info *values, int count, bool must_declare) {
     for (int k = 0; k < count; k++)
         if (must_declare || values[k].type != KILN_UNDEFINED)

@@ -42,7 +42,8 @@ typedef struct onnx_node {
 struct onnx_graph {
     int node_count, input_count, output_count, initializer_count;
     const onnx_node *nodes; /* each after those that it reads, whatever the file's order */
-    /* Inputs leave out those that have an initializer. A value that is no tensor has type KILN_UNDEFINED. */
+    /* Inputs leave out those that have an initializer. The type is KILN_UNDEFINED where none is declared, and
+     * for maps, sparse tensors and nested sequences. */
     const kiln_value_info *inputs, *outputs;
     const onnx_tensor *initializers;
 };

@@ -73,8 +73,19 @@ static onnx_attribute read_attribute(reader *r, span encoded, name_list *reads) 
     }
 }
 
-/* `reads` receives its inputs, and what its subgraphs read from round them. */
-static onnx_node read_node(reader *r, span encoded, name_list *reads) {
+static void set_captures(arena *a, onnx_node *node, name_list reads) {
+    table seen = {a};
+    name_list captures = {0};
+    EACH (name, reads) {
+        if (!table_get_named(&seen, *name))
+            PUSH(a, captures, *name);
+        table_set_named(&seen, *name, *name);
+    }
+    node->captures = captures.items;
+    node->capture_count = captures.count;
+}
+
+static onnx_node read_node(reader *r, span encoded) {
     arena *a = r->arena;
     const onnx_NodeProto *proto = DECODE(a, NodeProto, encoded);
     onnx_attribute *attributes = NEW(a, onnx_attribute, proto->attribute.count);
@@ -96,11 +107,10 @@ static onnx_node read_node(reader *r, span encoded, name_list *reads) {
         arena_fail(a, KILN_ERROR_MODEL, "the model uses %s from the domain '%s', but imports no opset for it",
                    node.op, *node.domain ? node.domain : "ai.onnx");
     node.opset = (int)opset->version;
-    for (int i = 0; i < node.input_count; i++)
-        if (*node.inputs[i])
-            PUSH(a, *reads, node.inputs[i]);
+    name_list reads = {0};
     for (int i = 0; i < node.attribute_count; i++)
-        attributes[i] = read_attribute(r, proto->attribute.items[i], reads);
+        attributes[i] = read_attribute(r, proto->attribute.items[i], &reads);
+    set_captures(a, &node, reads);
     return node;
 }
 
@@ -120,11 +130,21 @@ static void read_dimensions(arena *a, kiln_value_info *value, span encoded) {
 
 static kiln_value_info read_value(arena *a, span encoded) {
     const onnx_ValueInfoProto *proto = DECODE(a, ValueInfoProto, encoded);
+    kiln_value_info value = {.name = proto_string(a, proto->name), .shape = {KILN_UNKNOWN}};
     /* A message that is absent decodes as an empty one. */
-    const onnx_TypeProto *type = DECODE(a, TypeProto, proto_joined(a, proto->type));
-    const onnx_TypeProto_Tensor *tensor = DECODE(a, TypeProto_Tensor, proto_joined(a, type->tensor_type));
-    kiln_value_info value = {
-        proto_string(a, proto->name), (kiln_type)MAX(tensor->elem_type, 0), {KILN_UNKNOWN}};
+    onnx_TypeProto type = *DECODE(a, TypeProto, proto_joined(a, proto->type));
+    value.optional = type.optional_type.count > 0;
+    if (value.optional) {
+        proto_field held = DECODE(a, TypeProto_Optional, proto_joined(a, type.optional_type))->elem_type;
+        type = *DECODE(a, TypeProto, proto_joined(a, held));
+    }
+    value.sequence = type.sequence_type.count > 0;
+    if (value.sequence) {
+        proto_field item = DECODE(a, TypeProto_Sequence, proto_joined(a, type.sequence_type))->elem_type;
+        type = *DECODE(a, TypeProto, proto_joined(a, item));
+    }
+    const onnx_TypeProto_Tensor *tensor = DECODE(a, TypeProto_Tensor, proto_joined(a, type.tensor_type));
+    value.type = (kiln_type)MAX(tensor->elem_type, 0);
     if (tensor->shape.count)
         read_dimensions(a, &value, proto_joined(a, tensor->shape));
     return value;
@@ -164,12 +184,11 @@ onnx_graph read_graph(reader *r, span encoded, name_list *outer_reads) {
     arena *a = r->arena;
     const onnx_GraphProto *proto = DECODE(a, GraphProto, encoded);
     onnx_node *nodes = NEW(a, onnx_node, proto->node.count);
-    name_list *reads = NEW(a, name_list, proto->node.count);
     onnx_graph graph = {.node_count = proto->node.count, .nodes = nodes};
     read_initializers(r, proto, &graph);
     read_inputs_and_outputs(a, proto, &graph);
     for (int i = 0; i < graph.node_count; i++)
-        nodes[i] = read_node(r, proto->node.items[i], &reads[i]);
-    order_graph(a, &graph, reads, outer_reads);
+        nodes[i] = read_node(r, proto->node.items[i]);
+    order_graph(a, &graph, outer_reads);
     return graph;
 }

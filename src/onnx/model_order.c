@@ -3,8 +3,7 @@
 
 typedef struct vertex {
     const onnx_node *node;
-    name_list reads;
-    int next_read;
+    int next_read; /* among its inputs, then its captures */
     enum { UNSEEN, OPEN, PLACED } state;
     struct vertex *waiter; /* while it is open: the vertex that waits for it */
 } vertex;
@@ -50,14 +49,18 @@ static vertex *find_definition(scope *s, const char *name, const onnx_node *user
 static onnx_node *place(scope *s, vertex *v, onnx_node *sorted) {
     while (v) {
         v->state = OPEN;
-        if (v->next_read == v->reads.count) {
+        const onnx_node *n = v->node;
+        int read = v->next_read++;
+        if (read == n->input_count + n->capture_count) {
             v->state = PLACED;
-            *sorted++ = *v->node;
+            *sorted++ = *n;
             v = v->waiter;
             continue;
         }
-        const char *name = v->reads.items[v->next_read++];
-        vertex *definition = find_definition(s, name, v->node);
+        const char *name = read < n->input_count ? n->inputs[read] : n->captures[read - n->input_count];
+        if (!*name)
+            continue;
+        vertex *definition = find_definition(s, name, n);
         if (definition->state == OPEN)
             arena_fail(s->arena, KILN_ERROR_MODEL, "the graph has a cycle: '%s' depends on itself", name);
         if (definition->state == UNSEEN) {
@@ -68,7 +71,7 @@ static onnx_node *place(scope *s, vertex *v, onnx_node *sorted) {
     return sorted;
 }
 
-void order_graph(arena *a, onnx_graph *graph, const name_list *reads, name_list *outer_reads) {
+void order_graph(arena *a, onnx_graph *graph, name_list *outer_reads) {
     scope s = {a, {a}, {.state = PLACED}, outer_reads};
     for (int i = 0; i < graph->input_count; i++)
         define(&s, graph->inputs[i].name, &s.given);
@@ -77,7 +80,7 @@ void order_graph(arena *a, onnx_graph *graph, const name_list *reads, name_list 
     vertex *vertices = NEW(a, vertex, graph->node_count);
     for (int i = 0; i < graph->node_count; i++) {
         const onnx_node *node = &graph->nodes[i];
-        vertices[i] = (vertex){node, reads[i]};
+        vertices[i] = (vertex){node};
         for (int j = 0; j < node->output_count; j++)
             if (*node->outputs[j])
                 define(&s, node->outputs[j], &vertices[i]);

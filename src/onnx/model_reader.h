@@ -27,9 +27,8 @@ span map_model_file(onnx_model *model, const char *path);
  * graph. */
 onnx_graph read_graph(reader *r, span encoded, name_list *outer_reads);
 
-/* model_order.c. Checks that each name is defined once, and sorts the nodes. `reads` has a list for each
- * node. */
-void order_graph(arena *a, onnx_graph *graph, const name_list *reads, name_list *outer_reads);
+/* model_order.c. Checks that each name is defined once, and sorts the nodes. */
+void order_graph(arena *a, onnx_graph *graph, name_list *outer_reads);
 
 /* model_tensor.c */
 onnx_tensor read_tensor(reader *r, span encoded);
