@@ -1,75 +1,58 @@
-"""ONNX's own node cases, for every case whose operators and types Kiln supports."""
+"""ONNX's own node cases: all on `cpu`, and a seeded sample on the other devices unless KILN_TEST_ALL is set."""
 
-import json
 import os
 import random
 import re
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import onnx
+from onnx import TensorProto
 
-CASES = Path(onnx.__file__).parent / "backend/test/data/node"
+CASES = Path(os.environ.get("KILN_NODE_CASES", Path(onnx.__file__).parent / "backend/test/data/node"))
 SAMPLE = 60
-# Fewer would mean that operators had gone missing, and their cases with them.
-LEAST_SUPPORTED = 900
-# These draw random masks.
-TRAINING = {f"test_training_dropout{kind}" for kind in ("", "_mask", "_default", "_default_mask")}
+LEFT_OUT_OPERATORS = {"ImageDecoder", "RegexFullMatch", "TfIdfVectorizer"}
+LEFT_OUT_DOMAINS = {"ai.onnx.ml", "ai.onnx.preview.training"}
 
 
-def is_supported(kiln, case):
-    result = kiln("inspect", case / "model.onnx", "--json")
-    return case.name not in TRAINING and not json.loads(result.stdout)["unsupported"]
+def known_failures():
+    lines = (Path(__file__).parent / "node_case_failures.txt").read_text().splitlines()
+    return dict(line.split(": ", 1) for line in lines if line and not line.startswith("#"))
 
 
-def choose_cases(kiln, device):
-    cases = sorted(CASES.iterdir())
-    random.Random(0).shuffle(cases)
-    everything = device == "cpu" or os.environ.get("KILN_TEST_ALL") == "1"
-    chosen = list(
-        islice((case for case in cases if is_supported(kiln, case)), None if everything else SAMPLE)
+def is_left_out(case):
+    """Strings, image decoding, ai.onnx.ml and training."""
+    graph = onnx.load(case / "model.onnx").graph
+    return (
+        case.name.startswith("test_training_")
+        or any(node.op_type in LEFT_OUT_OPERATORS or node.domain in LEFT_OUT_DOMAINS for node in graph.node)
+        or any(v.type.tensor_type.elem_type == TensorProto.STRING for v in [*graph.input, *graph.output])
     )
-    assert len(chosen) >= (LEAST_SUPPORTED if everything else SAMPLE)
-    return chosen
 
 
 def check(kiln, device, cases):
     """The cause of each failure, by case."""
     result = kiln("check", *cases, "--device", device, ok=False)
-    failures = {Path(case): cause for case, cause in re.findall(r"^FAIL (.+?): (.*)$", result.stdout, re.M)}
+    failures = {Path(case).name: why for case, why in re.findall(r"^FAIL (.+?): (.*)$", result.stdout, re.M)}
     summary = f"{len(cases) - len(failures)} passed, {len(failures)} failed"
     assert summary in result.stdout.splitlines(), result.stdout[-2000:] + result.stderr
     assert result.returncode == (1 if failures else 0), result.stderr
     return failures
 
 
-def with_constant_lists(case, folder):
-    """A copy of the case in which short lists, such as shapes and axes, are weights as in a real model."""
-    model = onnx.load(case / "model.onnx")
-    source, target = case / "test_data_set_0", folder / case.name / "test_data_set_0"
-    target.mkdir(parents=True)
-    kept = []
-    for position, value in enumerate(model.graph.input):
-        tensor = onnx.load_tensor(source / f"input_{position}.pb")
-        tensor.name = value.name
-        if len(tensor.dims) <= 1 and sum(tensor.dims) <= 16:
-            model.graph.initializer.append(tensor)
-        else:
-            onnx.save_tensor(tensor, target / f"input_{len(kept)}.pb")
-            kept.append(value)
-    del model.graph.input[:]
-    model.graph.input.extend(kept)
-    onnx.save(model, target.parent / "model.onnx")
-    for output in source.glob("output_*.pb"):
-        (target / output.name).write_bytes(output.read_bytes())
-    return target.parent
-
-
-def test_node_cases(kiln, device, tmp_path):
-    failures = check(kiln, device, choose_cases(kiln, device))
-    shaped_by_data = [case for case, cause in failures.items() if "depends on data" in cause]
-    for case in shaped_by_data:
-        del failures[case]
-    if shaped_by_data:
-        failures |= check(kiln, device, [with_constant_lists(case, tmp_path) for case in shaped_by_data])
-    assert not failures, "\n".join(sorted(f"{case.name}: {cause}" for case, cause in failures.items()))
+def test_node_cases(kiln, any_device):
+    cases = [case for case in sorted(CASES.iterdir()) if not is_left_out(case)]
+    known = known_failures()
+    assert len(known) <= len(cases) // 100
+    assert set(known) <= {case.name for case in cases}
+    if any_device != "cpu" and (os.environ.get("KILN_TEST_ALL") != "1" or any_device == "emulated"):
+        cases = random.Random(0).sample(cases, SAMPLE)
+    jobs = len(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(jobs) as pool:
+        parts = pool.map(lambda first: check(kiln, any_device, cases[first::jobs]), range(min(jobs, len(cases))))
+    failures = {name: why for part in parts for name, why in part.items()}
+    print(f"{any_device}: {len(cases) - len(failures)} of {len(cases)} node cases pass")
+    new = sorted(f"{name}: {why}" for name, why in failures.items() if name not in known)
+    assert not new, "\n".join(new)
+    mended = [case.name for case in cases if case.name in known and case.name not in failures]
+    assert not mended, "these pass, so take them off the list"

@@ -62,11 +62,24 @@ typedef enum kiln_type {
     KILN_COMPLEX64,  /* named in descriptions; no tensor holds it */
     KILN_COMPLEX128, /* named in descriptions; no tensor holds it */
     KILN_BFLOAT16,
+    KILN_FLOAT8_E4M3FN,
+    KILN_FLOAT8_E4M3FNUZ,
+    KILN_FLOAT8_E5M2,
+    KILN_FLOAT8_E5M2FNUZ,
+    KILN_UINT4,
+    KILN_INT4,
+    KILN_FLOAT4_E2M1,
+    KILN_FLOAT8_E8M0,
+    KILN_UINT2,
+    KILN_INT2,
+    KILN_FLOAT6_E2M3,
+    KILN_FLOAT6_E3M2,
 } kiln_type;
 
 /* NumPy's name for the type, such as "float32". */
 KILN_API const char *kiln_type_name(kiln_type type);
-/* Bits in one element, or 0 for a type that no tensor can hold. */
+/* Bits in one element, or 0 for a type that no tensor can hold. Elements of under 8 bits are packed as in
+ * ONNX: a tensor is one stream of bits, the lowest of each byte first, and only its last byte is padded. */
 KILN_API int kiln_type_bits(kiln_type type);
 
 typedef struct kiln_shape {
@@ -251,7 +264,8 @@ typedef struct kiln_binding {
     kiln_tensor *tensor;
 } kiln_binding;
 
-/* Queues one run, compiling first if these shapes need it, and returns without waiting.
+/* Queues one run, compiling first if these shapes need it, and returns without waiting, unless a shape or a
+ * branch depends on data.
  *
  * `inputs` holds each of the model's inputs, in any order. `outputs` names the values wanted: any of the
  * model's outputs, or of its nodes'. An output whose tensor is null receives a new one, which the caller
@@ -260,7 +274,8 @@ KILN_API kiln_status kiln_model_run(kiln_model *model, const kiln_binding *input
                                     kiln_binding *outputs, size_t output_count);
 
 typedef struct kiln_model_stats {
-    size_t kernels;      /* dispatched by the last run */
+    size_t kernels; /* dispatched by the last run */
+    size_t waits;   /* times that the last run waited for the device, as a shape or branch depended on data */
     size_t programs;     /* compiled so far: each serves a range of shapes */
     size_t device_bytes; /* held for weights and intermediates */
 } kiln_model_stats;

@@ -1,7 +1,7 @@
 /* One small vtable for each API. A device knows buffers, kernels and dispatches, and no operator.
  *
- * Arguments are checked above it, and calls on one device come one at a time, though from any thread. All work
- * goes through one queue, in order. */
+ * Arguments are checked above it, and calls on one device come one at a time, though from any thread. All
+ * work goes through one queue, in order. */
 #pragma once
 
 #include "base/os.h"
@@ -71,12 +71,15 @@ struct device_api {
     kiln_status (*open)(int index, const device_services *services, device **opened);
     void (*close)(device *d);
 
-    /* Buffers are aligned for any access, and `bytes` is never 0. Freeing one that queued work uses is safe. */
+    /* Buffers are aligned for any access, and `bytes` is never 0. Freeing one that queued work uses is safe.
+     */
     kiln_status (*allocate)(device *d, size_t bytes, void **buffer);
     void (*release)(device *d, void *buffer);
     /* Both come after all queued work, and are done with the host's memory when they return. */
     kiln_status (*write)(device *d, binding to, const void *from, size_t bytes);
     kiln_status (*read)(device *d, binding from, void *to, size_t bytes);
+    /* Queued. The two do not overlap. */
+    kiln_status (*copy)(device *d, binding to, binding from, size_t bytes);
 
     /* Sets each kernel's handle, from the cache or by compiling them side by side. Sets none if it fails. */
     kiln_status (*build)(device *d, kernel *const *kernels, int count);
@@ -95,5 +98,6 @@ struct device_api {
 
 extern const device_api cuda_api, opencl_api, cpu_api, reference_api;
 
-/* Opens the device that `id` names, as kiln_engine_options.device does; null is "auto". `services` must outlive it. */
+/* Opens the device that `id` names, as kiln_engine_options.device does; null is "auto". `services` must
+ * outlive it. */
 kiln_status device_open(const char *id, const device_services *services, device **opened);

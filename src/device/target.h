@@ -12,14 +12,14 @@ typedef enum dialect_id {
 
 typedef struct target {
     dialect_id dialect;
-    bool unfused;         /* one kernel a node, in the file's layouts and precision */
-    int cores;            /* multiprocessors or compute units */
-    int max_threads;      /* in a work group */
-    int subgroup;         /* threads that can exchange registers, or 0 */
-    size_t shared_bytes;  /* the most that one work group may have */
-    size_t buffer_bytes;  /* the largest allocation */
+    bool unfused;        /* one kernel a node, in the file's layouts and precision */
+    int cores;           /* multiprocessors or compute units */
+    int max_threads;     /* in a work group */
+    int subgroup;        /* threads that can exchange registers, or 0 */
+    size_t shared_bytes; /* the most that one work group may have */
+    size_t buffer_bytes; /* the largest allocation */
     bool has_double;
-    bool has_mma;         /* mma.sync on float16 and bfloat16, ldmatrix and cp.async */
-    bool overlaps;        /* a kernel may start before the last has ended, and must wait for it in its code */
-    int max_cluster;      /* work groups that can read each other's shared memory; 1 if none can */
+    bool has_mma;    /* mma.sync on float16 and bfloat16, ldmatrix and cp.async */
+    bool overlaps;   /* a kernel may start before the last has ended, and must wait for it in its code */
+    int max_cluster; /* work groups that can read each other's shared memory; 1 if none can */
 } target;

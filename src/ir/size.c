@@ -17,8 +17,8 @@ expr graph_symbol(graph *g, int64_t hint, int64_t lo, int64_t hi) {
     struct expr prototype = {.op = OP_SYMBOL, .type = T_I64, .value.i = g->hints.count};
     PUSH(g->arena, g->hints, hint);
     expr value = ex_intern(g, prototype);
-    add_guard(ex_le(ex_constant(g, T_I64, (scalar){.i = lo}), value));
-    add_guard(ex_le(value, ex_constant(g, T_I64, (scalar){.i = hi})));
+    expr least = ex_constant(g, T_I64, (scalar){.i = lo}), most = ex_constant(g, T_I64, (scalar){.i = hi});
+    add_guard(lo == hi ? ex_eq(value, least) : ex_and(ex_le(least, value), ex_le(value, most)));
     prototype.type = T_INDEX;
     prototype.lo = lo;
     prototype.hi = hi;

@@ -1,49 +1,18 @@
-#include "onnx/lower.h"
-
+/* Walks a graph's nodes, and calls their lowerings. */
 #include "base/text.h"
-#include "onnx/operator.h"
-
-/* A named value of the source. */
-typedef struct value {
-    const node *node;          /* null until it is lowered */
-    const onnx_tensor *tensor; /* of an initializer */
-    bool needed;
-} value;
-
-typedef struct scope {
-    graph *graph;
-    table values; /* by name */
-} scope;
-
-static void declare(scope *s, const char *name, value v) {
-    if (*name)
-        table_set_named(&s->values, name, COPY(s->graph->arena, value, &v, 1));
-}
-
-static void declare_all(scope *s, const onnx_graph *source, const node *const *inputs) {
-    for (int k = 0; k < source->input_count; k++)
-        declare(s, source->inputs[k].name, (value){.node = inputs[k]});
-    for (int k = 0; k < source->initializer_count; k++)
-        declare(s, source->initializers[k].name, (value){.tensor = &source->initializers[k]});
-    for (int n = 0; n < source->node_count; n++)
-        for (int k = 0; k < source->nodes[n].output_count; k++)
-            declare(s, source->nodes[n].outputs[k], (value){0});
-}
-
-static value *find(const scope *s, const char *name) {
-    return table_get_named(&s->values, name);
-}
-
-static const node *node_named(const scope *s, const char *name) {
-    value *v = find(s, name);
-    if (v && v->tensor && !v->node)
-        v->node = call_constant(&(call){.graph = s->graph}, v->tensor);
-    if (!v || !v->node)
-        graph_fail(s->graph, KILN_ERROR_MODEL, "nothing gives the value '%s'", name);
-    return v->node;
-}
+#include "onnx/scope.h"
 
 /* ---- What is needed ---- */
+
+static void declare_all(tracing *t, const onnx_graph *source, const node *const *inputs) {
+    for (int k = 0; k < source->input_count; k++)
+        scope_declare(t, source->inputs[k].name, inputs[k], NULL);
+    for (int k = 0; k < source->initializer_count; k++)
+        scope_declare(t, source->initializers[k].name, NULL, &source->initializers[k]);
+    for (int n = 0; n < source->node_count; n++)
+        for (int k = 0; k < source->nodes[n].output_count; k++)
+            scope_declare(t, source->nodes[n].outputs[k], NULL, NULL);
+}
 
 static _Noreturn void fail_unknown(graph *g, const onnx_graph *source, const char *name) {
     text outputs = {g->arena};
@@ -55,93 +24,135 @@ static _Noreturn void fail_unknown(graph *g, const onnx_graph *source, const cha
 
 static bool is_needed(const scope *s, const onnx_node *n) {
     for (int k = 0; k < n->output_count; k++) {
-        const value *v = find(s, n->outputs[k]);
-        if (v && v->needed)
+        const value *v = table_get_named(&s->by_name, n->outputs[k]);
+        if (v && v->last_use >= 0)
             return true;
     }
     return false;
 }
 
-static void need_inputs(const scope *s, const onnx_node *n) {
-    for (int k = 0; k < n->input_count; k++) {
-        value *v = find(s, n->inputs[k]);
+static void note_uses(const scope *s, const char *const *names, int count, int position) {
+    for (int k = 0; k < count; k++) {
+        value *v = table_get_named(&s->by_name, names[k]);
         if (v)
-            v->needed = true;
+            v->last_use = MAX(v->last_use, position);
     }
 }
 
 /* ---- One node ---- */
 
-typedef struct step {
-    const scope *scope;
-    const onnx_node *source;
-} step;
+static void run_lowering(void *data) {
+    call *c = data;
+    const onnx_node *source = c->source;
+    const char *lack = NULL;
+    const lowering *l = c->lowering = lowering_find(c->graph->arena, source, &lack);
+    if (!l)
+        graph_fail(c->graph, KILN_ERROR_UNSUPPORTED, "unsupported %s", lack);
+    REQUIRE(c, source->input_count >= l->least, "it has %d inputs, but needs at least %d",
+            source->input_count, l->least);
+    REQUIRE(c, source->input_count <= l->most, "it has %d inputs, but takes at most %d", source->input_count,
+            l->most);
+    for (int k = 0; k < source->input_count; k++)
+        if (*source->inputs[k])
+            c->inputs[k] = scope_node(c->tracing, source->inputs[k]);
 
-static void check_input_count(call *c) {
-    const lowering *l = c->lowering;
-    int count = c->source->input_count;
-    REQUIRE(c, count >= l->least, "it has %d inputs, but needs at least %d", count, l->least);
-    REQUIRE(c, count <= l->most, "it has %d inputs, but takes at most %d", count, l->most);
+    call_set_output(c, 0, l->lower(c));
+
+    for (int k = 0; k < source->output_count; k++) {
+        if (!call_wants(c, k))
+            continue;
+        REQUIRE(c, c->outputs[k], "the operator has no output %d ('%s')", k, source->outputs[k]);
+        call_check_count(c, &c->outputs[k]->shape);
+        value *v = table_get_named(&c->tracing->scope->by_name, source->outputs[k]);
+        const onnx_attribute *literal =
+            strcmp(source->op, "Constant") ? NULL : attribute_find(source, "value");
+        v->node = c->outputs[k];
+        v->tensor = literal ? literal->tensor : NULL;
+    }
 }
 
-static void run_step(void *data) {
-    const step *st = data;
-    const onnx_node *source = st->source;
-    graph *g = st->scope->graph;
-    const char *lack = NULL;
+static void lower_node(tracing *t, const onnx_node *source) {
+    graph *g = t->tracer->graph;
+    const char *origin =
+        *source->name ? source->name : arena_format(g->arena, "%s:%s", source->op, source->outputs[0]);
     call c = {
         .graph = g,
         .source = source,
-        .lowering = lowering_find(g->arena, source, &lack),
         .inputs = NEW(g->arena, const node *, source->input_count),
         .outputs = NEW(g->arena, const node *, source->output_count),
+        .tracing = t,
     };
-    if (!c.lowering)
-        graph_fail(g, KILN_ERROR_UNSUPPORTED, "unsupported %s", lack);
-    check_input_count(&c);
-    for (int k = 0; k < source->input_count; k++)
-        if (*source->inputs[k])
-            c.inputs[k] = node_named(st->scope, source->inputs[k]);
-
-    call_set_output(&c, 0, c.lowering->lower(&c));
-
-    for (int k = 0; k < source->output_count; k++) {
-        if (!call_wants(&c, k))
-            continue;
-        REQUIRE(&c, c.outputs[k], "the operator has no output %d ('%s')", k, source->outputs[k]);
-        call_check_count(&c, &c.outputs[k]->shape);
-        find(st->scope, source->outputs[k])->node = c.outputs[k];
-    }
-}
-
-static void lower_node(const scope *s, const onnx_node *source) {
-    graph *g = s->graph;
-    g->origin =
-        *source->name ? source->name : arena_format(g->arena, "%s:%s", source->op, source->outputs[0]);
-    kiln_status status = arena_try(g->arena, run_step, &(step){s, source});
+    g->origin = origin;
+    kiln_status status = arena_try(g->arena, run_lowering, &c);
     if (status != KILN_OK)
-        graph_fail(g, status, "node '%s' (%s): %s", g->origin, source->op, kiln_error_message());
+        graph_fail(g, status, "node '%s' (%s): %s", origin, source->op, kiln_error_message());
 }
 
-void lower_graph(graph *g, const onnx_graph *source, const node *const *inputs, const char *const *wanted,
+void lower_graph(tracing *t, const onnx_graph *source, const node *const *inputs, const char *const *wanted,
                  int wanted_count, const node **results) {
-    scope s = {g, {g->arena}};
-    declare_all(&s, source, inputs);
+    graph *g = t->tracer->graph;
+    scope_open(t);
+    scope *s = t->scope;
+    declare_all(t, source, inputs);
     for (int k = 0; k < wanted_count; k++) {
-        value *v = find(&s, wanted[k]);
-        if (!v)
+        if (wanted && !table_get_named(&s->by_name, wanted[k]))
             fail_unknown(g, source, wanted[k]);
-        v->needed = true;
+        note_uses(s, wanted ? &wanted[k] : &source->outputs[k].name, 1, source->node_count);
     }
-    for (int n = source->node_count - 1; n >= 0; n--)
-        if (is_needed(&s, &source->nodes[n]))
-            need_inputs(&s, &source->nodes[n]);
+    for (int n = source->node_count - 1; n >= 0; n--) {
+        const onnx_node *each = &source->nodes[n];
+        if (is_needed(s, each)) {
+            note_uses(s, each->inputs, each->input_count, n);
+            note_uses(s, each->captures, each->capture_count, n);
+        }
+    }
 
     const char *outer_origin = g->origin;
-    for (int n = 0; n < source->node_count; n++)
-        if (is_needed(&s, &source->nodes[n]))
-            lower_node(&s, &source->nodes[n]);
+    for (; s->position < source->node_count; s->position++) {
+        if (is_needed(s, &source->nodes[s->position]))
+            lower_node(t, &source->nodes[s->position]);
+        s->kept.count = 0;
+    }
     g->origin = outer_origin;
     for (int k = 0; k < wanted_count; k++)
-        results[k] = node_named(&s, wanted[k]);
+        results[k] = scope_node(t, wanted ? wanted[k] : source->outputs[k].name);
+    scope_close(t);
+}
+
+/* ---- A model's recipe ---- */
+
+bool lower_needs_entropy(arena *a, const onnx_graph *source) {
+    for (const onnx_node *n = source->nodes; n < source->nodes + source->node_count; n++) {
+        const char *lack;
+        const lowering *l = lowering_find(a, n, &lack);
+        if (l && l->random)
+            return true;
+        for (int k = 0; k < n->attribute_count; k++)
+            if (n->attributes[k].kind == ONNX_GRAPH && lower_needs_entropy(a, n->attributes[k].graph))
+                return true;
+    }
+    return false;
+}
+
+typedef struct model_recipe {
+    recipe recipe;
+    const onnx_graph *source;
+    const char *const *wanted;
+} model_recipe;
+
+static expr build_model(const recipe *r, tracer *t, expr turn, const node *const *inputs,
+                        const node **outputs) {
+    (void)turn;
+    const model_recipe *m = (const model_recipe *)r;
+    tracing state = {t, NULL,
+                     r->input_count > m->source->input_count ? inputs[m->source->input_count] : NULL};
+    lower_graph(&state, m->source, inputs, m->wanted, r->output_count, outputs);
+    return NULL;
+}
+
+const recipe *lower_recipe(arena *a, const onnx_graph *source, const char *const *wanted, int wanted_count) {
+    model_recipe *m = NEW(a, model_recipe, 1);
+    *m = (model_recipe){
+        {source->input_count + lower_needs_entropy(a, source), wanted_count, build_model}, source, wanted};
+    return &m->recipe;
 }

@@ -1,11 +1,15 @@
 /* From an ONNX graph to the tensor graph. */
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/trace.h"
 #include "onnx/model.h"
 
-/* Gives in `results` the nodes of the values named in `wanted`, and lowers only what they need. `inputs` are
- * in the order of the source's. Call it inside arena_try on the graph's arena; `source` must outlive the
- * graph. */
-void lower_graph(graph *g, const onnx_graph *source, const node *const *inputs, const char *const *wanted,
-                 int wanted_count, const node **results);
+/* Two uint64: one that differs in every run and process, and the number of runs so far. */
+enum { ENTROPY_WORDS = 2 };
+
+/* True if a graph's recipe takes entropy, as a last input after the graph's own. */
+bool lower_needs_entropy(arena *a, const onnx_graph *source);
+
+/* The recipe for the values named in `wanted`, which lowers only what they need. It points into `a`, `source`
+ * and `wanted`. Both are called inside arena_try on `a`. */
+const recipe *lower_recipe(arena *a, const onnx_graph *source, const char *const *wanted, int wanted_count);

@@ -87,16 +87,6 @@ const node *call_data(call *c, int least_rank) {
     return n;
 }
 
-/* Every value that a shape or a branch takes from a tensor comes through here. */
-static expr known_element(call *c, const node *n, int64_t position, const char *what) {
-    const node *unknown;
-    expr e = node_element(n, position, &unknown);
-    if (!e)
-        graph_fail(c->graph, KILN_ERROR_UNSUPPORTED,
-                   "'%s' depends on data, but Kiln needs it to follow from weights and input shapes", what);
-    return e;
-}
-
 expr call_scalar(call *c, const node *n, const char *what) {
     REQUIRE(c, size_is(shape_count(c->graph, &n->shape), 1), "'%s' must be one value, but has shape %s", what,
             shape_text(c->graph, &n->shape));
@@ -108,7 +98,7 @@ expr call_scalar(call *c, const node *n, const char *what) {
 
 expr call_known_scalar(call *c, const node *n, const char *what) {
     expr e = call_scalar(c, n, what);
-    return ex_is_uniform(e) ? e : known_element(c, n, 0, what);
+    return ex_is_uniform(e) ? e : call_known_element(c, n, 0);
 }
 
 bool call_wants(call *c, int output) {
@@ -170,13 +160,18 @@ int call_choice(call *c, const char *name, const char *choices) {
     return position;
 }
 
-kiln_type call_type(call *c, int64_t number) {
+kiln_type call_type_among(call *c, int64_t number, type_set types) {
     REQUIRE(c, number > 0 && number <= INT32_MAX, "%" PRId64 " is not the number of a type", number);
     kiln_type type = (kiln_type)number;
     if (!kiln_type_bits(type))
         graph_fail(c->graph, KILN_ERROR_UNSUPPORTED, "element type %d (%s) is not supported", (int)type,
                    kiln_type_name(type));
+    REQUIRE(c, type_in(type, types), "it cannot use the type %s", kiln_type_name(type));
     return type;
+}
+
+kiln_type call_type(call *c, int64_t number) {
+    return call_type_among(c, number, PLAIN_TYPES);
 }
 
 /* ---- Lists of integers ---- */
@@ -194,7 +189,7 @@ integers call_integers(call *c, const char *name, int input) {
             name, shape_text(g, &n->shape));
     expr *values = NEW(g->arena, expr, count);
     for (int k = 0; k < count; k++)
-        values[k] = a ? ex_index(g, a->ints[k]) : ex_convert(known_element(c, n, k, name), T_INDEX);
+        values[k] = a ? ex_index(g, a->ints[k]) : ex_convert(call_known_element(c, n, k), T_INDEX);
     return (integers){true, (int)count, values};
 }
 
@@ -344,9 +339,5 @@ const node *call_constant(call *c, const onnx_tensor *tensor) {
     for (int d = 0; d < tensor->shape.rank; d++)
         shape_add(&s, ex_index(c->graph, tensor->shape.dims[d]));
     call_check_count(c, &s);
-    return graph_constant(c->graph, call_type(c, tensor->type), s, tensor->data, (uintptr_t)tensor);
-}
-
-expr call_known_element(call *c, const node *n, int64_t position) {
-    return known_element(c, n, position, "a value");
+    return graph_constant(c->graph, call_type_among(c, tensor->type, ANY_TYPE), s, tensor->data, (uintptr_t)tensor);
 }

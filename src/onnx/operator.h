@@ -19,7 +19,13 @@ enum {
     INTEGERS = SIGNED | 1 << KILN_UINT8 | 1 << KILN_UINT16 | 1 << KILN_UINT32 | 1 << KILN_UINT64,
     FLOATS = 1 << KILN_FLOAT16 | 1 << KILN_BFLOAT16 | 1 << KILN_FLOAT32 | 1 << KILN_FLOAT64,
     NUMBERS = INTEGERS | FLOATS,
-    ANY_TYPE = NUMBERS | BOOLS,
+    PLAIN_TYPES = NUMBERS | BOOLS,
+
+    /* The small types may be moved about like any other, but arithmetic needs ops/encoding.h. */
+    SMALL_INTEGERS = 1 << KILN_INT4 | 1 << KILN_UINT4 | 1 << KILN_INT2 | 1 << KILN_UINT2,
+    BYTE_FLOATS = 1 << KILN_FLOAT8_E4M3FN | 1 << KILN_FLOAT8_E4M3FNUZ | 1 << KILN_FLOAT8_E5M2 | 1 << KILN_FLOAT8_E5M2FNUZ,
+    SMALL_FLOATS = BYTE_FLOATS | 1 << KILN_FLOAT8_E8M0 | 1 << KILN_FLOAT6_E2M3 | 1 << KILN_FLOAT6_E3M2 | 1 << KILN_FLOAT4_E2M1,
+    ANY_TYPE = PLAIN_TYPES | SMALL_INTEGERS | SMALL_FLOATS,
 };
 
 static inline bool type_in(kiln_type type, type_set set) {
@@ -115,7 +121,9 @@ int64_t call_required_int(call *c, const char *name);
 float call_float(call *c, const char *name, float otherwise);
 /* The position of a string among `choices`, which are separated by spaces. The first is the default. */
 int call_choice(call *c, const char *name, const char *choices);
-/* `number` as a type that tensors can hold. */
+/* `number` as one of `types`. */
+kiln_type call_type_among(call *c, int64_t number, type_set types);
+/* The same for PLAIN_TYPES. */
 kiln_type call_type(call *c, int64_t number);
 
 /* ---- Lists of integers ---- */

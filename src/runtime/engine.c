@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { SPARE_BYTES = 256 << 20 };
+
 typedef struct setup {
     kiln_engine *engine;
     const kiln_engine_options *options;
@@ -50,6 +52,13 @@ kiln_status kiln_engine_create(const kiln_engine_options *options, kiln_engine *
     return status;
 }
 
+static void drop_spares(kiln_engine *engine, int count) {
+    for (int i = 0; i < count; i++)
+        engine_release(engine, engine->spares[i].buffer);
+    engine->spare_count -= count;
+    memmove(engine->spares, engine->spares + count, (size_t)engine->spare_count * sizeof(segment));
+}
+
 kiln_engine *engine_retain(kiln_engine *engine) {
     engine->references++;
     return engine;
@@ -58,6 +67,7 @@ kiln_engine *engine_retain(kiln_engine *engine) {
 void kiln_engine_free(kiln_engine *engine) {
     if (!engine || --engine->references > 0)
         return;
+    drop_spares(engine, engine->spare_count);
     if (engine->device)
         engine->device->api->close(engine->device);
     pool_free(engine->services.pool);
@@ -93,10 +103,52 @@ kiln_status engine_allocate(kiln_engine *engine, size_t bytes, void **buffer) {
     if (bytes > d->target.buffer_bytes)
         return fail(KILN_ERROR_MEMORY, "a tensor needs %zu bytes, and %s allows at most %zu in one piece",
                     bytes, d->info.id, d->target.buffer_bytes);
-    return bytes ? d->api->allocate(d, bytes, buffer) : KILN_OK;
+    kiln_status status = bytes ? d->api->allocate(d, bytes, buffer) : KILN_OK;
+    if (status != KILN_ERROR_MEMORY || engine->spare_count == 0)
+        return status;
+    drop_spares(engine, engine->spare_count);
+    return d->api->allocate(d, bytes, buffer);
 }
 
 void engine_release(kiln_engine *engine, void *buffer) {
     if (buffer)
         engine->device->api->release(engine->device, buffer);
+}
+
+kiln_status engine_borrow(kiln_engine *engine, size_t bytes, segment *s) {
+    /* Four sizes to an octave, so that shapes which differ a little share their buffers. */
+    size_t unit = 16;
+    while (unit * 8 < bytes)
+        unit *= 2;
+    size_t rounded = (bytes + unit - 1) / unit * unit;
+    *s = (segment){NULL,
+                   rounded > SPARE_BYTES || rounded > engine->device->target.buffer_bytes ? bytes : rounded};
+    /* The lowest address of that size, so that a run which is repeated gets the same buffers and so its plan.
+     */
+    int best = -1;
+    for (int i = 0; i < engine->spare_count; i++)
+        if (engine->spares[i].bytes == s->bytes &&
+            (best < 0 || (uintptr_t)engine->spares[i].buffer < (uintptr_t)engine->spares[best].buffer))
+            best = i;
+    if (best < 0)
+        return engine_allocate(engine, s->bytes, &s->buffer);
+    *s = engine->spares[best];
+    memmove(&engine->spares[best], &engine->spares[best + 1],
+            (size_t)(--engine->spare_count - best) * sizeof(segment));
+    return KILN_OK;
+}
+
+/* There is one queue, so whoever borrows the buffer next comes after the work that still uses it. */
+void engine_give_back(kiln_engine *engine, segment s) {
+    if (!s.buffer || s.bytes > SPARE_BYTES) {
+        engine_release(engine, s.buffer);
+        return;
+    }
+    size_t total = s.bytes;
+    int kept = 0;
+    while (kept < engine->spare_count && kept < MAX_SPARES - 1 &&
+           (total += engine->spares[engine->spare_count - 1 - kept].bytes) <= SPARE_BYTES)
+        kept++;
+    drop_spares(engine, engine->spare_count - kept);
+    engine->spares[engine->spare_count++] = s;
 }

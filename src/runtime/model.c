@@ -31,11 +31,11 @@ static kiln_status load(kiln_engine *engine, const char *path, const void *bytes
     if (!m)
         return fail_memory();
     m->engine = engine_retain(engine);
-    m->options = options ? *options : (kiln_model_options){0};
-    store_init(&m->store, engine);
+    m->session.options = options ? *options : (kiln_model_options){0};
+    store_init(&m->session.store, engine);
     kiln_status status = path ? onnx_model_read_file(&m->file, path)
-                              : onnx_model_read_memory(&m->file, bytes, size, m->options.data_folder);
-    m->options.data_folder = NULL; /* the caller's */
+                              : onnx_model_read_memory(&m->file, bytes, size, m->session.options.data_folder);
+    m->session.options.data_folder = NULL; /* the caller's */
     if (status == KILN_OK)
         status = arena_try(&m->file.arena, check_support, m);
     if (status == KILN_OK)
@@ -59,8 +59,8 @@ void kiln_model_free(kiln_model *model) {
     if (!model)
         return;
     mutex_lock(model->engine->lock);
-    model_free_variants(model, 0);
-    store_free(&model->store);
+    model_drop_entries(model, 0);
+    store_clear(&model->session.store);
     mutex_unlock(model->engine->lock);
     arena_free(&model->run_arena);
     onnx_model_free(&model->file);
@@ -74,8 +74,8 @@ const kiln_description *kiln_model_description(const kiln_model *model) {
 
 kiln_model_stats kiln_model_get_stats(kiln_model *model) {
     mutex_lock(model->engine->lock);
-    kiln_model_stats stats = model->stats;
-    stats.device_bytes = store_bytes(&model->store);
+    kiln_model_stats stats = model->session.stats;
+    stats.device_bytes = store_bytes(&model->session.store);
     mutex_unlock(model->engine->lock);
     return stats;
 }

@@ -1,32 +1,26 @@
-/* A loaded model, and the programs compiled from it. */
+/* A loaded model. */
 #pragma once
 
 #include "onnx/model.h"
-#include "runtime/program.h"
+#include "runtime/procedure.h"
 
-/* A program, and the calls that it is for. Its symbols are all the inputs' sizes, in order. */
-typedef struct variant {
-    struct variant *next;
+/* The procedure that gives one list of values. */
+typedef struct entry {
+    struct entry *next;
     arena arena;
-    const program *program;
     const char **wanted;
-    int *ranks; /* of the inputs */
-} variant;
+    procedure procedure;
+} entry;
 
 struct kiln_model {
     kiln_engine *engine;
-    kiln_model_options options;
     onnx_model file;
     kiln_description description;
-    device_store store;
-    variant *variants; /* the last used first */
-    plans plans;
-    kiln_model_stats stats;
+    session session;
+    entry *entries;  /* the last used first */
     arena run_arena; /* reused, so that a run allocates nothing */
+    uint64_t runs;
 };
 
-/* Finds or compiles the program for these inputs, which are in the file's order, and fills in `symbols`,
- * which has room for KILN_MAX_RANK for each input. */
-kiln_status model_program(kiln_model *m, const view *inputs, const char *const *wanted, int wanted_count,
-                          int64_t *symbols, const program **found);
-void model_free_variants(kiln_model *m, int kept);
+/* Frees all but the first `kept` entries. */
+void model_drop_entries(kiln_model *m, int kept);

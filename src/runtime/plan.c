@@ -135,7 +135,7 @@ static void make_plan(void *data) {
     plan *p = job->plan;
     const invocation *c = job->call;
     p->call = *c;
-    p->call.symbols = COPY(&p->arena, int64_t, c->symbols, c->program->graph->hints.count);
+    p->call.symbols = COPY(&p->arena, int64_t, c->symbols, c->symbol_count);
     p->call.places = COPY(&p->arena, binding, c->places, place_count(c));
     layout l = lay_out(&p->arena, c, job->store->engine->device->target.buffer_bytes);
     arena_check(&p->arena, reserve_scratch(job->all, job->store, &l));
@@ -164,7 +164,7 @@ static void plan_free(plan *p, device *d) {
 }
 
 static bool same_call(const invocation *a, const invocation *b) {
-    size_t symbols = (size_t)a->program->graph->hints.count;
+    size_t symbols = (size_t)a->symbol_count;
     return a->program == b->program &&
            (!symbols || !memcmp(a->symbols, b->symbols, symbols * sizeof(int64_t))) &&
            (!place_count(a) || !memcmp(a->places, b->places, place_count(a) * sizeof(binding)));

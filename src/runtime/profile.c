@@ -11,12 +11,11 @@
 
 enum { LEAST_REPEATS = 3, MOST_REPEATS = 41, BUDGET_MICROSECONDS = 2000000 };
 
-typedef struct owned_profile {
-    kiln_profile profile;
-    arena arena;
+typedef struct measuring {
+    profiler *to;
     const plan *plan;
     kiln_engine *engine;
-} owned_profile;
+} measuring;
 
 static int ascending(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
@@ -84,41 +83,33 @@ static kiln_kernel_profile describe_step(arena *a, const step *s, const dispatch
 }
 
 static void measure(void *data) {
-    owned_profile *o = data;
-    const plan *p = o->plan;
-    bool overlapping = o->engine->device->api->record;
+    const measuring *m = data;
+    const plan *p = m->plan;
+    arena *a = &m->to->arena;
+    bool overlapping = m->engine->device->api->record;
     int count = p->call.program->fusion.groups.count;
-    kiln_kernel_profile *kernels = NEW(&o->arena, kiln_kernel_profile, count);
     double before = 0;
+    arena_check(a, engine_wait(m->engine));
     for (int i = 0; i < count; i++) {
         int first = overlapping ? 0 : p->starts[i];
-        double time;
-        arena_check(&o->arena, time_dispatches(o->engine, &p->dispatches[first], p->starts[i + 1] - first,
-                                               (double)BUDGET_MICROSECONDS / count, &time));
-        kernels[i] = describe_step(&o->arena, &p->call.program->steps[i], &p->dispatches[p->starts[i]],
-                                   p->call.symbols);
-        kernels[i].microseconds = MAX(0, time - before);
+        double time = 0;
+        arena_check(a, time_dispatches(m->engine, &p->dispatches[first], p->starts[i + 1] - first,
+                                       (double)BUDGET_MICROSECONDS / count, &time));
+        kiln_kernel_profile k =
+            describe_step(a, &p->call.program->steps[i], &p->dispatches[p->starts[i]], p->call.symbols);
+        k.microseconds = MAX(0, time - before);
         before = overlapping ? MAX(time, before) : 0;
+        PUSH(a, m->to->kernels, k);
     }
-    o->profile = (kiln_profile){(size_t)count, kernels};
+    m->to->profile = (kiln_profile){(size_t)m->to->kernels.count, m->to->kernels.items};
 }
 
-kiln_status plan_profile(const plan *p, kiln_engine *engine, kiln_profile **profile) {
-    owned_profile *o = calloc(1, sizeof *o);
-    if (!o)
-        return fail_memory();
-    o->plan = p;
-    o->engine = engine;
-    kiln_status status = arena_try(&o->arena, measure, o);
-    if (status == KILN_OK)
-        *profile = &o->profile;
-    else
-        kiln_profile_free(&o->profile);
-    return status;
+kiln_status profiler_add(profiler *to, const plan *p, kiln_engine *engine) {
+    return arena_try(&to->arena, measure, &(measuring){to, p, engine});
 }
 
 void kiln_profile_free(kiln_profile *profile) {
     if (profile)
-        arena_free(&((owned_profile *)profile)->arena);
+        arena_free(&((profiler *)profile)->arena);
     free(profile);
 }

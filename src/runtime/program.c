@@ -53,11 +53,3 @@ program *program_compile(device_store *s, graph *g, const node *const *outputs, 
             p->last_use[used->buffer->number] = i;
     return p;
 }
-
-kiln_shape program_output_shape(const program *p, int output, const int64_t *symbols) {
-    const shape *sizes = &p->fusion.buffers.items[output]->node->shape;
-    kiln_shape result = {.rank = sizes->rank};
-    for (int d = 0; d < sizes->rank; d++)
-        result.dims[d] = ex_evaluate(sizes->at[d], symbols, NULL).i;
-    return result;
-}

@@ -27,14 +27,13 @@ typedef struct program {
 /* Called inside arena_try on the graph's arena, where the result lives. */
 program *program_compile(device_store *s, graph *g, const node *const *outputs, int count,
                          kiln_precision precision);
-kiln_shape program_output_shape(const program *p, int output, const int64_t *symbols);
 
 /* What a plan is made for. */
 typedef struct invocation {
     const program *program;
     const int64_t *symbols;
     const binding *places; /* the inputs', then the outputs' */
-    int input_count;
+    int symbol_count, input_count;
 } invocation;
 
 typedef struct plan {
@@ -63,5 +62,12 @@ void plans_drop(plans *all, device *d, const program *of);
  */
 kiln_status plan_run(plan *p, device *d);
 
-/* The time that each dispatch adds to a run. The plan must have run. */
-kiln_status plan_profile(const plan *p, kiln_engine *engine, kiln_profile **profile);
+/* A profile that is being made. Zero is an empty one; kiln_profile_free frees it. */
+typedef struct profiler {
+    kiln_profile profile;
+    arena arena;
+    LIST(kiln_kernel_profile) kernels;
+} profiler;
+
+/* Adds the time that each of the plan's steps adds to a run. The plan must have been run. */
+kiln_status profiler_add(profiler *to, const plan *p, kiln_engine *engine);

@@ -1,24 +1,31 @@
-/* Checks a call's tensors against the model, and queues its plan. */
+/* Checks a call's values against the model, and calls the procedure that gives what it wants. */
+#include <stdlib.h>
+
 #include "base/text.h"
+#include "onnx/lower.h"
 #include "runtime/model.h"
 
-enum { MAX_BINDINGS = 1 << 16 };
+enum { MAX_BINDINGS = 1 << 16, MAX_ENTRIES = 8, MAX_TRACES = 256 };
 
 typedef struct run {
     kiln_model *model;
     const kiln_binding *inputs;
     kiln_binding *outputs;
     int input_count, output_count;
-    bool *created; /* by output */
-    plan *plan;
+    profiler *profiler;
     arena *arena;
+    kiln_tensor *nothing, *entropy; /* made for this run, if it needs them */
+    entry *entry;
 } run;
 
-static const char *input_names(const run *r, const view *except_given) {
+/* ---- Arguments ---- */
+
+static const char *input_names(const run *r, kiln_tensor *const *only_missing) {
     text names = {.arena = r->arena};
-    for (int i = 0; i < r->model->file.graph.input_count; i++)
-        if (!except_given || !except_given[i].type)
-            text_add_item(&names, r->model->file.graph.inputs[i].name);
+    const onnx_graph *source = &r->model->file.graph;
+    for (int i = 0; i < source->input_count; i++)
+        if (!only_missing || (!only_missing[i] && !source->inputs[i].optional))
+            text_add_item(&names, source->inputs[i].name);
     return names.length ? names.chars : "none";
 }
 
@@ -30,101 +37,182 @@ static void check_binding(const run *r, const kiln_binding *b, bool needs_tensor
         arena_fail(r->arena, KILN_ERROR_ARGUMENT, "the tensor for '%s' belongs to another engine", b->name);
 }
 
-static void check_input(const run *r, const kiln_value_info *info, const view *given) {
-    bool fits = given->type == info->type && (info->shape.rank < 0 || info->shape.rank == given->shape.rank);
-    for (int d = 0; fits && d < info->shape.rank; d++)
+/* The shapes of a sequence's items are not held to what is declared, since files often declare one item's. */
+static void check_input(const run *r, const kiln_value_info *info, const kiln_tensor *given) {
+    bool shaped = info->shape.rank >= 0 && !info->sequence;
+    bool fits = given->kind == (info->sequence ? KILN_SEQUENCE : KILN_TENSOR) && given->type == info->type &&
+                (!shaped || info->shape.rank == given->shape.rank);
+    for (int d = 0; fits && shaped && d < info->shape.rank; d++)
         fits = info->shape.dims[d] < 0 || info->shape.dims[d] == given->shape.dims[d];
-    if (!fits)
-        arena_fail(r->arena, KILN_ERROR_ARGUMENT, "input '%s' is %s, but the model expects %s", info->name,
-                   describe_tensor(given->type, &given->shape, NULL).chars,
+    if (!fits && !(info->optional && given->kind == KILN_NOTHING))
+        arena_fail(r->arena, KILN_ERROR_ARGUMENT, "input '%s' is %s, but the model expects %s%s", info->name,
+                   describe_value(given).chars, info->sequence ? "a sequence of " : "",
                    describe_tensor(info->type, &info->shape, info->dim_names).chars);
 }
 
-/* In the file's order. */
-static const view *gather_inputs(const run *r) {
+static int input_position(const run *r, int guess, const char *name) {
     const onnx_graph *source = &r->model->file.graph;
-    view *views = NEW(r->arena, view, source->input_count);
+    for (int tried = 0; tried < source->input_count; tried++) {
+        int at = (guess + tried) % source->input_count; /* callers mostly keep the file's order */
+        if (!strcmp(source->inputs[at].name, name))
+            return at;
+    }
+    arena_fail(r->arena, KILN_ERROR_ARGUMENT, "the model has no input '%s'; its inputs are: %s", name,
+               input_names(r, NULL));
+}
+
+/* In the file's order, with room for one more. */
+static kiln_tensor **gather_inputs(run *r) {
+    const onnx_graph *source = &r->model->file.graph;
+    kiln_tensor **values = NEW(r->arena, kiln_tensor *, source->input_count + 1);
     for (int i = 0; i < r->input_count; i++) {
         const kiln_binding *b = &r->inputs[i];
         check_binding(r, b, true);
-        int at = i, tried = 0; /* callers mostly keep the file's order */
-        for (; tried < source->input_count; tried++)
-            if (!strcmp(source->inputs[at = (i + tried) % source->input_count].name, b->name))
-                break;
-        if (tried == source->input_count)
-            arena_fail(r->arena, KILN_ERROR_ARGUMENT, "the model has no input '%s'; its inputs are: %s",
-                       b->name, input_names(r, NULL));
-        if (views[at].type)
+        int at = input_position(r, i, b->name);
+        if (values[at])
             arena_fail(r->arena, KILN_ERROR_ARGUMENT, "input '%s' is given twice", b->name);
-        check_input(r, &source->inputs[at], &b->tensor->view);
-        views[at] = b->tensor->view;
+        check_input(r, &source->inputs[at], b->tensor);
+        values[at] = b->tensor;
     }
-    if (r->input_count < source->input_count)
-        arena_fail(r->arena, KILN_ERROR_ARGUMENT, "these inputs are missing: %s", input_names(r, views));
-    return views;
+    for (int i = 0; i < source->input_count; i++) {
+        if (values[i])
+            continue;
+        if (!source->inputs[i].optional)
+            arena_fail(r->arena, KILN_ERROR_ARGUMENT, "these inputs are missing: %s", input_names(r, values));
+        if (!r->nothing)
+            arena_check(r->arena, container_create(r->model->engine, KILN_NOTHING, KILN_UNDEFINED, NULL, 0,
+                                                   &r->nothing));
+        values[i] = r->nothing;
+    }
+    return values;
 }
 
-static binding place_output(const run *r, int i, kiln_type type, const kiln_shape *sizes) {
-    kiln_binding *b = &r->outputs[i];
-    if (!b->tensor) {
-        arena_check(r->arena, tensor_create(r->model->engine, type, sizes, &b->tensor));
-        r->created[i] = true;
+static bool holds(const kiln_tensor *value, const kiln_tensor *tensor) {
+    for (size_t i = 0; value && i < value->item_count; i++)
+        if (value->items[i] == tensor)
+            return true;
+    return value == tensor;
+}
+
+static void check_outputs(const run *r) {
+    for (int i = 0; i < r->output_count; i++) {
+        const kiln_binding *b = &r->outputs[i];
+        check_binding(r, b, false);
+        for (int k = 0; b->tensor && k < r->input_count + i; k++)
+            if (holds((k < r->input_count ? r->inputs[k] : r->outputs[k - r->input_count]).tensor, b->tensor))
+                arena_fail(r->arena, KILN_ERROR_ARGUMENT,
+                           "the tensor for output '%s' is bound to another value too", b->name);
     }
-    const view *given = &b->tensor->view;
-    if (given->type != type || !shapes_equal(&given->shape, sizes))
-        arena_fail(r->arena, KILN_ERROR_ARGUMENT, "the tensor for output '%s' is %s, but the run gives %s",
-                   b->name, describe_tensor(given->type, &given->shape, NULL).chars,
-                   describe_tensor(type, sizes, NULL).chars);
-    for (int k = 0; !r->created[i] && k < r->input_count + i; k++)
-        if (b->tensor == (k < r->input_count ? r->inputs[k] : r->outputs[k - r->input_count]).tensor)
-            arena_fail(r->arena, KILN_ERROR_ARGUMENT,
-                       "the tensor for output '%s' is bound to another value too", b->name);
-    return given->place;
+}
+
+/* ---- Entries ---- */
+
+static bool gives(const entry *e, const run *r) {
+    if (e->procedure.recipe->output_count != r->output_count)
+        return false;
+    for (int i = 0; i < r->output_count; i++)
+        if (strcmp(e->wanted[i], r->outputs[i].name) != 0)
+            return false;
+    return true;
+}
+
+static void fill_entry(void *data) {
+    const run *r = data;
+    entry *e = r->entry;
+    const onnx_graph *source = &r->model->file.graph;
+    e->wanted = NEW(&e->arena, const char *, r->output_count);
+    for (int i = 0; i < r->output_count; i++)
+        e->wanted[i] = arena_format(&e->arena, "%s", r->outputs[i].name);
+    e->procedure = (procedure){lower_recipe(&e->arena, source, e->wanted, r->output_count),
+                               .declared = source->inputs, .declared_count = source->input_count};
+}
+
+static void entry_free(entry *e, session *s) {
+    procedure_clear(&e->procedure, s);
+    arena_free(&e->arena);
+    free(e);
+}
+
+void model_drop_entries(kiln_model *m, int kept) {
+    entry **link = &m->entries;
+    for (; *link && kept > 0; kept--)
+        link = &(*link)->next;
+    while (*link) {
+        entry *e = *link;
+        *link = e->next;
+        entry_free(e, &m->session);
+    }
+}
+
+static void find_entry(run *r) {
+    kiln_model *m = r->model;
+    entry **link = &m->entries;
+    while (*link && !gives(*link, r))
+        link = &(*link)->next;
+    r->entry = *link;
+    if (r->entry) {
+        *link = r->entry->next;
+    } else {
+        model_drop_entries(m, MAX_ENTRIES - 1);
+        r->entry = calloc(1, sizeof(entry));
+        kiln_status status = r->entry ? arena_try(&r->entry->arena, fill_entry, r) : fail_memory();
+        if (r->entry && status != KILN_OK)
+            entry_free(r->entry, &m->session);
+        arena_check(r->arena, status);
+    }
+    r->entry->next = m->entries;
+    m->entries = r->entry;
+}
+
+/* ---- Running ---- */
+
+static kiln_tensor *make_entropy(run *r) {
+    device *d = r->model->engine->device;
+    uint64_t words[ENTROPY_WORDS] = {hash_mix((uintptr_t)r, (uint64_t)(now_microseconds() * 1000)),
+                                     r->model->runs};
+    arena_check(r->arena, tensor_create(r->model->engine, KILN_UINT64, &(kiln_shape){1, {ENTROPY_WORDS}},
+                                        sizeof words, &r->entropy));
+    arena_check(r->arena, d->api->write(d, r->entropy->place, words, sizeof words));
+    return r->entropy;
 }
 
 static void queue(void *data) {
     run *r = data;
     kiln_model *m = r->model;
-    r->created = NEW(r->arena, bool, r->output_count);
-    const view *inputs = gather_inputs(r);
-    const char **wanted = NEW(r->arena, const char *, r->output_count);
-    for (int i = 0; i < r->output_count; i++) {
-        check_binding(r, &r->outputs[i], false);
-        wanted[i] = r->outputs[i].name;
+    kiln_tensor **inputs = gather_inputs(r);
+    check_outputs(r);
+    /* A model that keeps compiling starts afresh now and then, which bounds its kernels and folded constants
+     * too. */
+    if (m->session.traces > MAX_TRACES) {
+        model_drop_entries(m, 0);
+        store_clear(&m->session.store);
     }
-    int64_t *symbols = NEW(r->arena, int64_t, r->input_count * KILN_MAX_RANK);
-    binding *places = NEW(r->arena, binding, r->input_count + r->output_count);
-    invocation c = {.symbols = symbols, .places = places, .input_count = r->input_count};
-    arena_check(r->arena, model_program(m, inputs, wanted, r->output_count, symbols, &c.program));
-    for (int i = 0; i < r->input_count; i++)
-        places[i] = inputs[i].place;
+    find_entry(r);
+    if (r->entry->procedure.recipe->input_count > m->file.graph.input_count)
+        inputs[m->file.graph.input_count] = make_entropy(r);
+    m->runs++;
+    m->session.stats.kernels = m->session.stats.waits = 0;
+    kiln_binding none;
+    frame f = {&m->session, &r->entry->procedure, r->arena, .profiler = r->profiler,
+               .destinations = r->outputs ? r->outputs : &none};
+    arena_check(r->arena, procedure_call(&f, 0, inputs));
     for (int i = 0; i < r->output_count; i++) {
-        kiln_shape sizes = program_output_shape(c.program, i, symbols);
-        places[r->input_count + i] = place_output(r, i, c.program->fusion.buffers.items[i]->type, &sizes);
+        tensor_release(r->outputs[i].tensor); /* the caller has its reference already */
+        r->outputs[i].tensor = f.outputs[i];
     }
-    arena_check(r->arena, plans_get(&m->plans, &m->store, &c, &r->plan));
-    arena_check(r->arena, plan_run(r->plan, m->engine->device));
-    m->stats.kernels = (size_t)r->plan->count;
 }
 
 static kiln_status run_model(kiln_model *m, const kiln_binding *inputs, size_t input_count,
-                             kiln_binding *outputs, size_t output_count, kiln_profile **profile) {
+                             kiln_binding *outputs, size_t output_count, profiler *p) {
     if (!m || (input_count && !inputs) || (output_count && !outputs) ||
         MAX(input_count, output_count) > MAX_BINDINGS)
         return fail(KILN_ERROR_ARGUMENT,
                     "a run needs a model, and arrays of as many inputs and outputs as it is told");
     mutex_lock(m->engine->lock);
-    run r = {m, inputs, outputs, (int)input_count, (int)output_count, .arena = &m->run_arena};
+    run r = {m, inputs, outputs, (int)input_count, (int)output_count, p, &m->run_arena};
     kiln_status status = arena_try(r.arena, queue, &r);
-    if (status == KILN_OK && profile)
-        status = engine_wait(m->engine);
-    if (status == KILN_OK && profile)
-        status = plan_profile(r.plan, m->engine, profile);
-    for (int i = 0; status != KILN_OK && r.created && i < r.output_count; i++)
-        if (r.created[i]) {
-            tensor_destroy(outputs[i].tensor);
-            outputs[i].tensor = NULL;
-        }
+    tensor_release(r.nothing);
+    tensor_release(r.entropy);
     arena_reset(r.arena);
     mutex_unlock(m->engine->lock);
     return status;
@@ -139,6 +227,12 @@ kiln_status kiln_model_profile(kiln_model *model, const kiln_binding *inputs, si
                                kiln_binding *outputs, size_t output_count, kiln_profile **profile) {
     if (!profile)
         return fail(KILN_ERROR_ARGUMENT, "kiln_model_profile needs a place for the profile");
-    *profile = NULL;
-    return run_model(model, inputs, input_count, outputs, output_count, profile);
+    profiler *p = calloc(1, sizeof *p);
+    kiln_status status = p ? run_model(model, inputs, input_count, outputs, output_count, p) : fail_memory();
+    *profile = (kiln_profile *)p;
+    if (status != KILN_OK) {
+        kiln_profile_free(*profile);
+        *profile = NULL;
+    }
+    return status;
 }

@@ -9,7 +9,7 @@ void store_init(device_store *s, kiln_engine *engine) {
     *s = (device_store){.engine = engine, .weights.arena = &s->arena, .kernels_by_name.arena = &s->arena};
 }
 
-void store_free(device_store *s) {
+void store_clear(device_store *s) {
     device *d = s->engine->device;
     EACH (k, s->kernels)
         if ((*k)->handle)
@@ -19,6 +19,7 @@ void store_free(device_store *s) {
     for (int i = 0; i < MAX_SEGMENTS; i++)
         engine_release(s->engine, s->scratch[i].buffer);
     arena_free(&s->arena);
+    store_init(s, s->engine);
 }
 
 size_t store_bytes(const device_store *s) {

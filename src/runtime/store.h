@@ -6,11 +6,6 @@
 
 enum { BUFFER_ALIGNMENT = 256, MAX_SEGMENTS = 64 };
 
-typedef struct segment {
-    void *buffer;
-    size_t bytes;
-} segment;
-
 typedef struct device_store {
     kiln_engine *engine;
     arena arena;
@@ -22,7 +17,8 @@ typedef struct device_store {
 } device_store;
 
 void store_init(device_store *s, kiln_engine *engine);
-void store_free(device_store *s);
+/* Leaves it empty. */
+void store_clear(device_store *s);
 size_t store_bytes(const device_store *s);
 
 /* These two are called inside arena_try on `a`, which is the arena of the nodes or kernels. */

@@ -30,7 +30,7 @@ kiln_status shape_bytes(kiln_type type, const kiln_shape *shape, size_t *bytes) 
     if (shape->rank < 0 || shape->rank > KILN_MAX_RANK)
         return fail(KILN_ERROR_ARGUMENT, "a tensor's rank must be 0 to %d, not %d", KILN_MAX_RANK,
                     shape->rank);
-    int64_t total = (int64_t)type_bytes(type);
+    int64_t total = kiln_type_bits(type);
     bool empty = false, overflow = false;
     for (int d = 0; d < shape->rank; d++) {
         if (shape->dims[d] < 0)
@@ -41,34 +41,103 @@ kiln_status shape_bytes(kiln_type type, const kiln_shape *shape, size_t *bytes) 
     }
     if (!empty && (overflow || total > PTRDIFF_MAX / 2))
         return fail(KILN_ERROR_MEMORY, "%s is too large", describe_tensor(type, shape, NULL).chars);
-    *bytes = empty ? 0 : (size_t)total;
+    *bytes = empty ? 0 : (size_t)(total + 7) / 8;
     return KILN_OK;
 }
 
-kiln_status tensor_create(kiln_engine *engine, kiln_type type, const kiln_shape *shape,
-                          kiln_tensor **tensor) {
-    size_t bytes;
-    TRY(shape_bytes(type, shape, &bytes));
-    kiln_tensor *t = calloc(1, sizeof *t);
+short_text describe_value(const kiln_tensor *value) {
+    short_text t = {"nothing"};
+    if (value->kind == KILN_SEQUENCE)
+        snprintf(t.chars, sizeof t.chars, "a sequence of %s", kiln_type_name(value->type));
+    return value->kind == KILN_TENSOR ? describe_tensor(value->type, &value->shape, NULL) : t;
+}
+
+/* ---- Lifetimes ---- */
+
+kiln_status container_create(kiln_engine *engine, kiln_kind kind, kiln_type type, kiln_tensor *const *items,
+                             size_t count, kiln_tensor **made) {
+    kiln_tensor *t = calloc(1, sizeof *t + count * sizeof(kiln_tensor *));
     if (!t)
         return fail_memory();
-    kiln_status status = engine_allocate(engine, bytes, &t->view.place.buffer);
-    if (status != KILN_OK) {
-        free(t);
-        return status;
-    }
-    t->engine = engine_retain(engine);
-    t->view.type = type;
-    t->view.shape = *shape;
-    t->bytes = bytes;
-    *tensor = t;
+    *t = (kiln_tensor){engine_retain(engine), 1, kind, type, .item_count = count};
+    for (size_t i = 0; i < count; i++)
+        t->items[i] = tensor_retain(items[i]);
+    *made = t;
     return KILN_OK;
 }
 
-void tensor_destroy(kiln_tensor *tensor) {
-    engine_release(tensor->engine, tensor->view.place.buffer);
+kiln_status tensor_create(kiln_engine *engine, kiln_type type, const kiln_shape *shape, size_t bytes,
+                          kiln_tensor **tensor) {
+    segment s;
+    TRY(engine_borrow(engine, bytes, &s));
+    kiln_status status = container_create(engine, KILN_TENSOR, type, NULL, 0, tensor);
+    if (status != KILN_OK) {
+        engine_give_back(engine, s);
+        return status;
+    }
+    (*tensor)->shape = *shape;
+    (*tensor)->bytes = bytes;
+    (*tensor)->place.buffer = s.buffer;
+    (*tensor)->capacity = s.bytes;
+    return KILN_OK;
+}
+
+kiln_tensor *tensor_retain(kiln_tensor *tensor) {
+    tensor->references++;
+    return tensor;
+}
+
+void tensor_release(kiln_tensor *tensor) {
+    if (!tensor || --tensor->references > 0)
+        return;
+    tensors_release(tensor->items, (int)tensor->item_count);
+    engine_give_back(tensor->engine, (segment){tensor->place.buffer, tensor->capacity});
     tensor->engine->references--;
     free(tensor);
+}
+
+void tensors_release(kiln_tensor *const *each, int count) {
+    for (int i = 0; i < count; i++)
+        tensor_release(each[i]);
+}
+
+/* ---- The public calls ---- */
+
+static kiln_status create_container(kiln_engine *engine, kiln_kind kind, kiln_type type,
+                                    kiln_tensor *const *items, size_t count, kiln_tensor **made) {
+    if (!engine || !made || (count && !items) || count > INT32_MAX)
+        return fail(KILN_ERROR_ARGUMENT, "making a value needs an engine, its items and a place for it");
+    *made = NULL;
+    for (size_t i = 0; i < count; i++)
+        if (!items[i] || items[i]->engine != engine || items[i]->kind != KILN_TENSOR ||
+            items[i]->type != type)
+            return fail(KILN_ERROR_ARGUMENT, "item %zu of the sequence is not this engine's tensor of %s", i,
+                        kiln_type_name(type));
+    mutex_lock(engine->lock);
+    kiln_status status = container_create(engine, kind, type, items, count, made);
+    mutex_unlock(engine->lock);
+    return status;
+}
+
+kiln_status kiln_sequence_create(kiln_engine *engine, kiln_type type, kiln_tensor *const *items, size_t count,
+                                 kiln_tensor **sequence) {
+    return create_container(engine, KILN_SEQUENCE, type, items, count, sequence);
+}
+
+kiln_status kiln_nothing_create(kiln_engine *engine, kiln_tensor **nothing) {
+    return create_container(engine, KILN_NOTHING, KILN_UNDEFINED, NULL, 0, nothing);
+}
+
+kiln_kind kiln_tensor_kind(const kiln_tensor *tensor) {
+    return tensor->kind;
+}
+
+size_t kiln_sequence_length(const kiln_tensor *sequence) {
+    return sequence->item_count;
+}
+
+const kiln_tensor *kiln_sequence_at(const kiln_tensor *sequence, size_t index) {
+    return index < sequence->item_count ? sequence->items[index] : NULL;
 }
 
 kiln_status kiln_tensor_create(kiln_engine *engine, kiln_type type, const kiln_shape *shape, const void *data,
@@ -77,8 +146,10 @@ kiln_status kiln_tensor_create(kiln_engine *engine, kiln_type type, const kiln_s
         return fail(KILN_ERROR_ARGUMENT,
                     "kiln_tensor_create needs an engine, a shape and a place for the tensor");
     *tensor = NULL;
+    size_t bytes;
+    TRY(shape_bytes(type, shape, &bytes));
     mutex_lock(engine->lock);
-    kiln_status status = tensor_create(engine, type, shape, tensor);
+    kiln_status status = tensor_create(engine, type, shape, bytes, tensor);
     mutex_unlock(engine->lock);
     if (status == KILN_OK && data)
         status = kiln_tensor_write(*tensor, data, (*tensor)->bytes);
@@ -94,17 +165,17 @@ void kiln_tensor_free(kiln_tensor *tensor) {
         return;
     kiln_engine *engine = engine_retain(tensor->engine);
     mutex_lock(engine->lock);
-    tensor_destroy(tensor);
+    tensor_release(tensor);
     mutex_unlock(engine->lock);
     kiln_engine_free(engine);
 }
 
 kiln_type kiln_tensor_type(const kiln_tensor *tensor) {
-    return tensor->view.type;
+    return tensor->type;
 }
 
 const kiln_shape *kiln_tensor_shape(const kiln_tensor *tensor) {
-    return &tensor->view.shape;
+    return &tensor->shape;
 }
 
 size_t kiln_tensor_bytes(const kiln_tensor *tensor) {
@@ -115,8 +186,8 @@ static kiln_status check_copy(const kiln_tensor *tensor, const void *data, size_
     if (!tensor || (size && !data))
         return fail(KILN_ERROR_ARGUMENT, "a copy needs a tensor and memory on the host");
     if (size != tensor->bytes)
-        return fail(KILN_ERROR_ARGUMENT, "%s has %zu bytes, not %zu",
-                    describe_tensor(tensor->view.type, &tensor->view.shape, NULL).chars, tensor->bytes, size);
+        return fail(KILN_ERROR_ARGUMENT, "%s has %zu bytes, not %zu", describe_value(tensor).chars,
+                    tensor->bytes, size);
     return KILN_OK;
 }
 
@@ -124,7 +195,7 @@ kiln_status kiln_tensor_write(kiln_tensor *tensor, const void *data, size_t size
     TRY(check_copy(tensor, data, size));
     device *d = tensor->engine->device;
     mutex_lock(tensor->engine->lock);
-    kiln_status status = size ? d->api->write(d, tensor->view.place, data, size) : KILN_OK;
+    kiln_status status = size ? d->api->write(d, tensor->place, data, size) : KILN_OK;
     mutex_unlock(tensor->engine->lock);
     return status;
 }
@@ -135,7 +206,7 @@ kiln_status kiln_tensor_read(const kiln_tensor *tensor, void *data, size_t size)
     mutex_lock(tensor->engine->lock);
     kiln_status status = engine_wait(tensor->engine);
     if (status == KILN_OK && size)
-        status = d->api->read(d, tensor->view.place, data, size);
+        status = d->api->read(d, tensor->place, data, size);
     mutex_unlock(tensor->engine->lock);
     return status;
 }

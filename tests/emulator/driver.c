@@ -131,6 +131,10 @@ cuda_result cuMemcpyDtoHAsync(void *to, cuda_address from, size_t bytes, cuda_st
     return copy(to, (void *)from, bytes, from, stream);
 }
 
+cuda_result cuMemcpyDtoDAsync(cuda_address to, cuda_address from, size_t bytes, cuda_stream stream) {
+    return copy((void *)to, (void *)from, bytes, to, stream);
+}
+
 /* ---- Modules ---- */
 
 cuda_result cuModuleLoadData(cuda_module *module, const void *image) {

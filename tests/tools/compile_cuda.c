@@ -28,6 +28,11 @@ static const node *example_input(graph *g, int position, const kiln_value_info *
     return graph_input(g, position, info->type, sizes);
 }
 
+static void no_read_back(tracer *t, const node *n, const nodes *live) {
+    (void)live;
+    graph_fail(t->graph, KILN_ERROR_UNSUPPORTED, "%s would have to be run first", n->origin);
+}
+
 static void compile(void *data) {
     job *j = data;
     const onnx_graph *source = &j->model.graph;
@@ -39,7 +44,8 @@ static void compile(void *data) {
         inputs[i] = example_input(g, i, &source->inputs[i]);
     for (int i = 0; i < source->output_count; i++)
         wanted[i] = source->outputs[i].name;
-    lower_graph(g, source, inputs, wanted, source->output_count, outputs);
+    const recipe *r = lower_recipe(g->arena, source, wanted, source->output_count);
+    r->build(r, &(tracer){g, no_read_back}, NULL, inputs, outputs);
     target t = cuda_target(j->sm);
     fusion fused =
         fuse(g, outputs, source->output_count, &(fuse_options){.target = &t, .precision = j->precision});

@@ -86,6 +86,7 @@ typedef struct cuda_launch_config {
     X(cuMemHostGetDevicePointer, "_v2", cuda_address *, void *, unsigned)                                    \
     X(cuMemFreeHost, "", void *)                                                                             \
     X(cuMemcpyHtoDAsync, "_v2", cuda_address, const void *, size_t, cuda_stream)                             \
+    X(cuMemcpyDtoDAsync, "_v2", cuda_address, cuda_address, size_t, cuda_stream)                             \
     X(cuMemcpyDtoHAsync, "_v2", void *, cuda_address, size_t, cuda_stream)                                   \
     X(cuModuleLoadData, "", cuda_module *, const void *)                                                     \
     X(cuModuleUnload, "", cuda_module)                                                                       \

@@ -140,6 +140,13 @@ static kiln_status cuda_read(device *d, binding from, void *to, size_t bytes) {
         c, finish_copy(c, cuda_driver.cuMemcpyDtoHAsync(to, cuda_address_of(from), bytes, c->stream)));
 }
 
+static kiln_status cuda_copy(device *d, binding to, binding from, size_t bytes) {
+    cuda_device *c = cuda_of(d);
+    return IN_CONTEXT(c, cuda_check(cuda_driver.cuMemcpyDtoDAsync(cuda_address_of(to), cuda_address_of(from),
+                                                                  bytes, c->stream),
+                                    "copy on the device"));
+}
+
 /* ---- Kernels ---- */
 
 static kiln_status cuda_build(device *d, kernel *const *kernels, int count) {
@@ -224,6 +231,7 @@ const device_api cuda_api = {
     .release = cuda_release,
     .write = cuda_write,
     .read = cuda_read,
+    .copy = cuda_copy,
     .build = cuda_build,
     .unbuild = cuda_unbuild,
     .launch = cuda_launch,

@@ -36,6 +36,12 @@ static kiln_status opencl_read(device *d, binding from, void *to, size_t bytes) 
                         "finish the queued work and copy from the device");
 }
 
+static kiln_status opencl_copy(device *d, binding to, binding from, size_t bytes) {
+    return opencl_check(opencl_driver.clEnqueueCopyBuffer(opencl_of(d)->queue, from.buffer, to.buffer,
+                                                          from.offset, to.offset, bytes, 0, NULL, NULL),
+                        "copy on the device");
+}
+
 static kiln_status clear_fault(device *d) {
     const uint32_t zero = 0;
     return opencl_write(d, d->fault, &zero, sizeof zero);
@@ -128,6 +134,7 @@ const device_api opencl_api = {
     .release = opencl_release,
     .write = opencl_write,
     .read = opencl_read,
+    .copy = opencl_copy,
     .build = opencl_build,
     .unbuild = opencl_unbuild,
     .launch = opencl_launch,

@@ -20,6 +20,7 @@
     X(clCreateBuffer)                                                                                        \
     X(clReleaseMemObject)                                                                                    \
     X(clEnqueueWriteBuffer)                                                                                  \
+    X(clEnqueueCopyBuffer)                                                                                   \
     X(clEnqueueReadBuffer)                                                                                   \
     X(clCreateProgramWithSource)                                                                             \
     X(clCreateProgramWithBinary)                                                                             \

@@ -1,0 +1,225 @@
+/* Runs a call through the stages that exist. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "runtime/procedure.h"
+
+static void push_symbol(frame *f, int64_t value) {
+    PUSH(f->arena, f->symbols, value);
+}
+
+/* Takes over the reference that `make` is about to give, so that nothing is lost if the list cannot grow. */
+static kiln_tensor **tensor_place(frame *f) {
+    PUSH(f->arena, f->tensors, NULL);
+    return &f->tensors.items[f->tensors.count - 1];
+}
+
+/* trace.c's `introduce` reads this back. */
+void frame_push(frame *f, kiln_tensor *value) {
+    push_symbol(f, value->kind);
+    push_symbol(f, value->type);
+    push_symbol(f, value->kind == KILN_SEQUENCE ? (int64_t)value->item_count : value->shape.rank);
+    for (size_t i = 0; i < value->item_count; i++)
+        frame_push(f, value->items[i]);
+    for (int d = 0; d < value->shape.rank; d++)
+        push_symbol(f, value->shape.dims[d]);
+    if (value->kind == KILN_TENSOR) {
+        kiln_tensor **place = tensor_place(f);
+        *place = tensor_retain(value);
+    }
+}
+
+/* ---- A stage's program ---- */
+
+/* The caller's tensor for a result, if it gave one. */
+static kiln_tensor *destination_of(const frame *f, const stage *s, int position, kiln_type type,
+                                   const kiln_shape *sizes) {
+    for (int i = 0; f->destinations && s->kind == STAGE_RETURNS && i < s->outlets.count; i++) {
+        const outlet *from = &s->outlets.items[i];
+        kiln_tensor *given = f->destinations[i].tensor;
+        if (!given || from->kind != KILN_TENSOR || from->positions[0] != position)
+            continue;
+        if (given->kind != KILN_TENSOR || given->type != type || !shapes_equal(&given->shape, sizes))
+            arena_fail(f->arena, KILN_ERROR_ARGUMENT,
+                       "the tensor for output '%s' is %s, but the run gives %s", f->destinations[i].name,
+                       describe_value(given).chars, describe_tensor(type, sizes, NULL).chars);
+        return given;
+    }
+    return NULL;
+}
+
+static void run_program(frame *f, const stage *s) {
+    session *shared = f->session;
+    kiln_engine *engine = shared->store.engine;
+    int input_count = f->tensors.count;
+    for (int i = 0; i < s->results.count; i++) {
+        const node *n = s->results.items[i];
+        kiln_shape sizes = {.rank = n->shape.rank};
+        for (int d = 0; d < sizes.rank; d++)
+            sizes.dims[d] = ex_evaluate(n->shape.at[d], f->symbols.items, NULL).i;
+        kiln_tensor *given = destination_of(f, s, input_count + i, n->type, &sizes),
+                    **place = tensor_place(f);
+        size_t bytes = buffer_bytes(s->program->fusion.buffers.items[i], f->symbols.items);
+        if (given)
+            *place = tensor_retain(given);
+        else
+            arena_check(f->arena, tensor_create(engine, n->type, &sizes, bytes, place));
+    }
+    binding *places = NEW(f->arena, binding, f->tensors.count);
+    for (int i = 0; i < f->tensors.count; i++)
+        places[i] = f->tensors.items[i]->place;
+    plan *p;
+    invocation c = {s->program, f->symbols.items, places, f->symbols.count, input_count};
+    arena_check(f->arena, plans_get(&shared->plans, &shared->store, &c, &p));
+    arena_check(f->arena, plan_run(p, engine->device));
+    shared->stats.kernels += (size_t)p->count;
+    if (f->profiler)
+        arena_check(f->arena, profiler_add(f->profiler, p, engine));
+}
+
+/* ---- How a stage ends ---- */
+
+/* A float takes two symbols: whether it is a whole number, and then that number, or else its bits. */
+static void read_back(frame *f, const kiln_tensor *t) {
+    device *d = t->engine->device;
+    void *elements = NEW(f->arena, char, t->bytes);
+    f->session->stats.waits++;
+    arena_check(f->arena, engine_wait(t->engine));
+    arena_check(f->arena, d->api->read(d, t->place, elements, t->bytes));
+    for (size_t i = 0; i < t->bytes / type_bytes(t->type); i++) {
+        scalar value = scalar_read(t->type, elements, (int64_t)i);
+        if (arith_is_float(arith_of(t->type))) {
+            bool whole = !signbit(value.f) && value.f <= MAX_SYMBOL_VALUE && value.f == floor(value.f);
+            push_symbol(f, whole);
+            value.i = whole ? (int64_t)value.f : value.i;
+        }
+        push_symbol(f, value.i);
+    }
+}
+
+static void make_value(frame *f, const outlet *from, kiln_tensor **value) {
+    kiln_tensor **items = NEW(f->arena, kiln_tensor *, from->count);
+    for (int i = 0; i < from->count; i++)
+        items[i] = f->tensors.items[from->positions[i]];
+    if (from->kind == KILN_TENSOR)
+        *value = tensor_retain(items[0]);
+    else
+        arena_check(f->arena, container_create(f->session->store.engine, from->kind, from->type, items,
+                                               (size_t)from->count, value));
+}
+
+typedef struct running {
+    frame *frame;
+    stage *stage;
+    kiln_tensor **values; /* of the outlets; each has a reference */
+} running;
+
+static void run(void *data) {
+    running *r = data;
+    frame *f = r->frame;
+    stage *s = r->stage;
+    PUSH(f->arena, f->path, s);
+    if (s->program)
+        run_program(f, s);
+    r->values = NEW(f->arena, kiln_tensor *, s->outlets.count);
+    for (int i = 0; i < s->outlets.count; i++) {
+        if (s->kind == STAGE_RETURNS && f->destinations && f->destinations[i].tensor &&
+            s->outlets.items[i].kind != KILN_TENSOR)
+            arena_fail(f->arena, KILN_ERROR_ARGUMENT,
+                       "output '%s' is no plain tensor, so leave its place null", f->destinations[i].name);
+        make_value(f, &s->outlets.items[i], &r->values[i]);
+    }
+    if (s->kind == STAGE_READS_BACK)
+        read_back(f, r->values[0]);
+    if (s->kind == STAGE_LOOPS)
+        loop_run(f, s, r->values);
+    if (s->kind == STAGE_RETURNS) {
+        f->goes_on = s->goes_on && ex_evaluate(s->goes_on, f->symbols.items, NULL).i;
+        f->outputs = r->values;
+        r->values = NULL;
+    }
+}
+
+kiln_status stage_run(frame *f, stage *s) {
+    running r = {f, s, NULL};
+    kiln_status status = arena_try(f->arena, run, &r);
+    if (r.values)
+        tensors_release(r.values, s->outlets.count);
+    return status;
+}
+
+/* ---- Choosing stages ---- */
+
+stage **frame_choices(const frame *f) {
+    return f->path.count ? &f->path.items[f->path.count - 1]->children : &f->procedure->stages;
+}
+
+/* A value's kind and rank are guarded before its sizes, so no guard is reached that needs a missing symbol.
+ */
+static bool admits(const stage *s, const frame *f) {
+    if (s->end_symbol != f->symbols.count)
+        return false;
+    for (int i = s->first_guard; i < s->end_guard; i++)
+        if (!ex_evaluate(s->trace->graph->guards.items[i], f->symbols.items, NULL).i)
+            return false;
+    return true;
+}
+
+static stage *choose(const frame *f) {
+    stage **first = frame_choices(f), **link = first;
+    while (*link && !admits(*link, f))
+        link = &(*link)->next;
+    stage *found = *link;
+    if (found && link != first) {
+        *link = found->next;
+        found->next = *first;
+        *first = found;
+    }
+    return found;
+}
+
+typedef struct calling {
+    frame *frame;
+    int64_t turn;
+    kiln_tensor *const *inputs;
+} calling;
+
+static void go_through(void *data) {
+    const calling *c = data;
+    frame *f = c->frame;
+    if (f->procedure->is_body)
+        push_symbol(f, c->turn);
+    for (int i = 0; i < f->procedure->recipe->input_count; i++)
+        frame_push(f, c->inputs[i]);
+    while (!f->outputs) {
+        stage *s = choose(f);
+        arena_check(f->arena, s ? stage_run(f, s) : trace_rest(f));
+    }
+}
+
+kiln_status procedure_call(frame *f, int64_t turn, kiln_tensor *const *inputs) {
+    kiln_status status = arena_try(f->arena, go_through, &(calling){f, turn, inputs});
+    tensors_release(f->tensors.items, f->tensors.count);
+    return status;
+}
+
+void stages_free(stage *first, session *s) {
+    for (stage *each = first, *next; each; each = next) {
+        next = each->next;
+        stages_free(each->children, s);
+        procedure_clear(&each->body, s);
+        if (each->program)
+            plans_drop(&s->plans, s->store.engine->device, each->program);
+        if (each->owns_trace) {
+            trace *owned = each->trace; /* whose arena holds `each` */
+            arena_free(&owned->arena);
+            free(owned);
+            s->traces--;
+        }
+    }
+}
+
+void procedure_clear(procedure *p, session *s) {
+    stages_free(p->stages, s);
+    p->stages = NULL;
+}
