@@ -3,9 +3,11 @@
 #   make              the release build: build/kiln and build/libkiln.so
 #   make demo         runs a pretrained model on the best device present
 #   make test         the tests, with samples of the slow suites; test-all samples nothing
+#   make test-models  every real model against ONNX Runtime, of which `test` has the small ones
 #   make sanitize     the same tests under AddressSanitizer and UndefinedBehaviorSanitizer
 #   make bench        compares Kiln with PyTorch
 #   make lint         the formatters' and linters' checks; format applies the formatters
+#   make docs         regenerates docs/operators.md
 #   make src/a/b.o    one object (with Ninja)
 #
 #   BUILD=folder      where to build
@@ -40,7 +42,7 @@ CLANG_TIDY ?= $(firstword $(shell command -v clang-tidy-14) clang-tidy)
 sources = $(sort $(shell find include src cli tests $(wildcard examples) -regex '.*\.\(c\|h\|cu\|cuh\)'))
 
 MAKEFLAGS += --no-print-directory
-.PHONY: all configure demo test test-all sanitize bench lint lint-tools format
+.PHONY: all configure demo test test-all test-models sanitize bench docs lint lint-tools format
 
 all: configure
 	@cmake --build $(BUILD) --parallel $(JOBS) --target $(TARGET)
@@ -71,6 +73,13 @@ test-all:
 	@$(install_python) requirements/test.txt bench/requirements.txt
 	@KILN_TEST_ALL=1 $(MAKE) test
 
+test-models:
+	@scripts/install-system build test
+	@$(install_python) requirements/test.txt bench/requirements.txt
+	@$(MAKE) all TARGET="all tests"
+	@KILN_TEST_ALL=1 KILN_BUILD=$(abspath $(BUILD)) $(with_nvrtc) \
+	    $(PYTHON) -m pytest tests/test_real_models.py -rsP $(ARGS)
+
 # A finding exits with 99, so that no test can take it for an expected failure. CUDA's driver maps memory in the
 # shadow gap.
 sanitize: export ASAN_OPTIONS = exitcode=99:allocator_may_return_null=1:protect_shadow_gap=0
@@ -84,6 +93,10 @@ bench:
 	@$(install_python) bench/requirements.txt
 	@$(MAKE) all
 	@$(with_nvrtc) --if-driver $(PYTHON) bench/run.py --kiln $(BUILD)/kiln $(ARGS)
+
+docs:
+	@$(MAKE) all TARGET=list_operators
+	@$(BUILD)/tools/list_operators >docs/operators.md
 
 lint-tools:
 	@scripts/install-system build lint
