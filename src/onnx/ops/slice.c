@@ -1,5 +1,5 @@
 /* Operators that cut tensors along an axis, and join them. */
-#include "onnx/operator.h"
+#include "onnx/ops/slice.h"
 
 /* `count` elements along `axis`, from `start` and `step` apart. */
 static const node *strided(const node *x, int axis, expr start, int64_t step, expr count) {
@@ -77,22 +77,30 @@ static integers even_parts(call *c, expr whole) {
     return (integers){true, count, sizes};
 }
 
-static const node *lower_split(call *c) {
-    const node *x = call_data(c, 1);
-    int axis = call_axis(c, call_int(c, "axis", 0), x->shape.rank), count = c->source->output_count;
+const node **call_split(call *c, const node *x, int axis, integers sizes) {
+    const node **parts = NEW(c->graph->arena, const node *, sizes.count);
     expr whole = x->shape.at[axis], start = ex_index(c->graph, 0);
-    integers sizes = call_integers(c, "split", 1);
-    if (!sizes.count)
-        sizes = even_parts(c, whole);
-    REQUIRE(c, sizes.count == count, "'split' has %d entries for %d outputs", sizes.count, count);
-    for (int k = 0; k < count; k++) {
+    for (int k = 0; k < sizes.count; k++) {
         expr size = call_size(c, sizes.at[k], "split");
-        call_set_output(c, k, strided(x, axis, start, 1, size));
+        parts[k] = strided(x, axis, start, 1, size);
         start = call_bounded(c, ex_add(start, size), "split");
     }
     REQUIRE(c, graph_same(start, whole), "'split' adds up to %" PRId64 ", but the axis has size %" PRId64,
             graph_hint(start), graph_hint(whole));
-    return c->outputs[0];
+    return parts;
+}
+
+static const node *lower_split(call *c) {
+    const node *x = call_data(c, 1);
+    int axis = call_axis(c, call_int(c, "axis", 0), x->shape.rank), count = c->source->output_count;
+    integers sizes = call_integers(c, "split", 1);
+    if (!sizes.count)
+        sizes = even_parts(c, x->shape.at[axis]);
+    REQUIRE(c, sizes.count == count, "'split' has %d entries for %d outputs", sizes.count, count);
+    const node **parts = call_split(c, x, axis, sizes);
+    for (int k = 1; k < count; k++)
+        call_set_output(c, k, parts[k]);
+    return parts[0];
 }
 
 /* ---- Concat ---- */
@@ -113,15 +121,14 @@ static expr piece_at(const piece *pieces, int count, int axis, indices i) {
     return ex_either(ex_lt(i.at[axis], pieces[half].start), before, after);
 }
 
-static const node *lower_concat(call *c) {
+const node *call_joined(call *c, const node *const *parts, int count, int axis) {
     graph *g = c->graph;
-    const node *first = call_data(c, 1);
-    int axis = call_axis(c, call_required_int(c, "axis"), first->shape.rank);
+    const node *first = parts[0];
     LIST(piece) pieces = {0};
     shape s = first->shape;
     expr total = ex_index(g, 0);
-    for (int k = 0; k < c->source->input_count; k++) {
-        const node *x = call_input_alike(c, k);
+    for (int k = 0; k < count; k++) {
+        const node *x = parts[k];
         if (x->shape.rank == s.rank)
             s.at[axis] = x->shape.at[axis];
         REQUIRE(c, shape_same(&s, &x->shape), "shapes %s and %s cannot be joined along axis %d",
@@ -135,6 +142,13 @@ static const node *lower_concat(call *c) {
         return node_zeros(g, first->type, s);
     indices i = graph_indices(&s);
     return graph_map(first->type, s, piece_at(pieces.items, pieces.count, axis, i));
+}
+
+static const node *lower_concat(call *c) {
+    int axis = call_axis(c, call_required_int(c, "axis"), call_data(c, 1)->shape.rank);
+    for (int k = 1; k < c->source->input_count; k++)
+        call_input_alike(c, k);
+    return call_joined(c, c->inputs, c->source->input_count, axis);
 }
 
 const lowering slice_lowerings[] = {

@@ -49,7 +49,8 @@ const node *node_unsqueezed(const node *x, axis_set set) {
 }
 
 static const node *lower_identity(call *c) {
-    return call_data(c, 0);
+    REQUIRE(c, call_value(c, 0), "input 0 is missing");
+    return call_value(c, 0);
 }
 
 static const node *lower_reshape(call *c) {
