@@ -31,12 +31,52 @@ bool array_create(kiln_type type, const kiln_shape *shape, array *result) {
     return result->data || failure("out of memory for a tensor of %zu bytes", bytes);
 }
 
+array array_sequence(kiln_type type, size_t count) {
+    return (array){.type = type, .kind = KILN_SEQUENCE, .sequence = array_list_create(count)};
+}
+
+static bool array_from_sequence(const kiln_tensor *sequence, array *result) {
+    *result = array_sequence(kiln_tensor_type(sequence), kiln_sequence_length(sequence));
+    for (size_t i = 0; i < result->sequence.count; i++)
+        if (!array_from_tensor(kiln_sequence_at(sequence, i), &result->sequence.items[i]))
+            return false;
+    return true;
+}
+
 bool array_from_tensor(const kiln_tensor *tensor, array *result) {
+    *result = (array){.kind = kiln_tensor_kind(tensor)};
+    if (result->kind != KILN_TENSOR)
+        return result->kind == KILN_NOTHING || array_from_sequence(tensor, result);
     return array_create(kiln_tensor_type(tensor), kiln_tensor_shape(tensor), result) &&
            succeeded(kiln_tensor_read(tensor, result->data, array_bytes(result)));
 }
 
+static bool array_to_sequence(const array *a, kiln_engine *engine, kiln_tensor **result) {
+    size_t count = a->sequence.count;
+    FREED kiln_tensor **items = zeroed(count, sizeof(kiln_tensor *));
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = array_to_tensor(&a->sequence.items[i], engine, &items[i]);
+    ok = ok && succeeded(kiln_sequence_create(engine, a->type, items, count, result));
+    for (size_t i = 0; i < count; i++)
+        kiln_tensor_free(items[i]);
+    return ok;
+}
+
+bool array_to_tensor(const array *a, kiln_engine *engine, kiln_tensor **result) {
+    switch (a->kind) {
+    case KILN_SEQUENCE: return array_to_sequence(a, engine, result);
+    case KILN_NOTHING: return succeeded(kiln_nothing_create(engine, result));
+    default: return succeeded(kiln_tensor_create(engine, a->type, &a->shape, a->data, result));
+    }
+}
+
+bool array_is_set(const array *a) {
+    return a->data || a->kind != KILN_TENSOR;
+}
+
 void array_free(array *a) {
+    array_list_free(&a->sequence);
     free(a->data);
     *a = (array){0};
 }
@@ -161,6 +201,17 @@ void array_list_free(array_list *list) {
         array_free(&list->items[i]);
     free(list->items);
     *list = (array_list){0};
+}
+
+char *spell_type(const array *a) {
+    if (a->kind == KILN_NOTHING)
+        return formatted("nothing");
+    return spell_declared_type(&(kiln_value_info){.type = a->type, .sequence = a->kind == KILN_SEQUENCE});
+}
+
+char *spell_declared_type(const kiln_value_info *value) {
+    return formatted("%s%s%s", value->optional ? "optional " : "", value->sequence ? "sequence of " : "",
+                     kiln_type_name(value->type));
 }
 
 char *spell_shape(const kiln_shape *shape) {

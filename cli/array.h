@@ -1,20 +1,32 @@
-/* Tensors in the host's memory. */
+/* Tensors in the host's memory. As in the library, one may also stand for a sequence or for nothing. */
 #pragma once
 
 #include <kiln/kiln.h>
+
+typedef struct array_list {
+    size_t count;
+    struct array *items;
+} array_list;
 
 typedef struct array {
     kiln_type type;
     kiln_shape shape;
     size_t count;
-    void *data; /* null only in a zeroed array, which holds no value yet */
+    void *data;
+    kiln_kind kind;
+    array_list sequence;
 } array;
 
 /* Fails where the bytes would not fit in memory. */
 bool array_measure(kiln_type type, const kiln_shape *shape, size_t *bytes);
 /* Leaves the elements undefined. */
 bool array_create(kiln_type type, const kiln_shape *shape, array *result);
+/* Leaves the items zeroed. */
+array array_sequence(kiln_type type, size_t count);
 bool array_from_tensor(const kiln_tensor *tensor, array *result);
+bool array_to_tensor(const array *a, kiln_engine *engine, kiln_tensor **result);
+/* False for a zeroed array, which holds no value yet. */
+bool array_is_set(const array *a);
 /* Floats are uniform in (-1, 1); the others are ones, which are valid as indices, masks and divisors. */
 void array_randomize(array *a, uint64_t seed);
 void array_free(array *a);
@@ -29,14 +41,13 @@ char *array_spell_element(const array *a, size_t index);
 bool array_widen_bfloat16(const array *a, array *result);
 bool array_narrow_to_bfloat16(array *a);
 
-typedef struct array_list {
-    size_t count;
-    array *items;
-} array_list;
-
 array_list array_list_create(size_t count);
 void array_list_free(array_list *list);
 
+/* Such as "float32", "sequence of float32" or "nothing". */
+char *spell_type(const array *a);
+/* The same, perhaps after "optional". */
+char *spell_declared_type(const kiln_value_info *value);
 /* Such as "[1, 3]". */
 char *spell_shape(const kiln_shape *shape);
 /* The same with free dimensions: "[batch, ?, 3]". */

@@ -8,14 +8,14 @@
 #include <string.h>
 
 /* Reads KIND_0.pb, KIND_1.pb and so on, which go with the model's values by position. */
-static bool read_numbered(kiln_engine *engine, const char *set, const char *kind, size_t count,
-                          array_list *result) {
+static bool read_numbered(kiln_engine *engine, const char *set, const char *kind,
+                          const kiln_value_info *values, size_t count, array_list *result) {
     *result = array_list_create(count);
     for (size_t i = 0; i <= count; i++) {
         FREED char *path = formatted("%s/%s_%zu.pb", set, kind, i);
         if (i == count && is_present(path))
             return failure("the model has no %s for %s_%zu.pb", kind, kind, i);
-        if (i < count && !read_tensor_file(engine, path, &result->items[i]))
+        if (i < count && !read_tensor_file(engine, path, &values[i], &result->items[i]))
             return false;
     }
     return true;
@@ -25,8 +25,10 @@ static bool check_set(runner *r, const char *set, const options *o) {
     FREED_BY(array_list_free) array_list inputs = {0};
     FREED_BY(array_list_free) array_list want = {0};
     FREED_BY(array_list_free) array_list got = {0};
-    if (!read_numbered(r->engine, set, "input", r->description->input_count, &inputs) ||
-        !read_numbered(r->engine, set, "output", r->description->output_count, &want) ||
+    if (!read_numbered(r->engine, set, "input", r->description->inputs, r->description->input_count,
+                       &inputs) ||
+        !read_numbered(r->engine, set, "output", r->description->outputs, r->description->output_count,
+                       &want) ||
         !runner_set_inputs(r, &inputs) || !runner_run(r) || !runner_read_outputs(r, &got))
         return false;
     for (size_t i = 0; i < want.count; i++)

@@ -56,8 +56,12 @@ void show_l2_tolerances(const options *o) {
 }
 
 static bool same_type_and_shape(const array *got, const array *want) {
-    if (got->type != want->type)
-        return failure("the type is %s, expected %s", kiln_type_name(got->type), kiln_type_name(want->type));
+    FREED char *got_type = spell_type(got);
+    FREED char *want_type = spell_type(want);
+    if (strcmp(got_type, want_type) != 0)
+        return failure("the type is %s, expected %s", got_type, want_type);
+    if (got->sequence.count != want->sequence.count)
+        return failure("the length is %zu, expected %zu", got->sequence.count, want->sequence.count);
     FREED char *got_shape = spell_shape(&got->shape);
     FREED char *want_shape = spell_shape(&want->shape);
     return strcmp(got_shape, want_shape) == 0 ||
@@ -88,6 +92,9 @@ static char *spell_position(const kiln_shape *shape, size_t index) {
 static bool all_agree(const array *got, const array *want, double rtol, double atol) {
     if (!same_type_and_shape(got, want))
         return false;
+    for (size_t i = 0; i < want->sequence.count; i++)
+        if (!all_agree(&got->sequence.items[i], &want->sequence.items[i], rtol, atol))
+            return failure_in("item %zu", i);
     size_t wrong = 0, first = 0;
     for (size_t i = 0; i < want->count; i++)
         if (!element_agrees(got, want, i, rtol, atol) && wrong++ == 0)
@@ -113,6 +120,12 @@ bool compare_l2(const array *got, const array *want, const options *o, double *e
         return false;
     if (!array_is_float(want))
         return true;
+    for (size_t i = 0; i < want->sequence.count; i++) {
+        double item_error;
+        if (!compare_l2(&got->sequence.items[i], &want->sequence.items[i], o, &item_error))
+            return failure_in("item %zu", i);
+        *error = fmax(*error, item_error);
+    }
     /* The square of a float64 needs the wider range. */
     long double difference = 0, norm = 0;
     for (size_t i = 0; i < want->count; i++) {

@@ -7,7 +7,7 @@
 
 /* Each float within atol + rtol * |want|. */
 bool compare_elements(const array *got, const array *want, const options *o);
-/* Floats by their relative L2 error, which is also handed back. */
+/* Floats by their relative L2 error, which is also handed back: for a sequence, its items' largest. */
 bool compare_l2(const array *got, const array *want, const options *o, double *error);
 
 /* The tolerances that these options give each type, as a line. */

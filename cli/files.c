@@ -53,18 +53,20 @@ static bool read_whole(const char *path, contents *result) {
     return ok;
 }
 
-static bool parse_onnx(kiln_engine *engine, const contents *file, array *result) {
+static bool parse_onnx(kiln_engine *engine, const contents *file, const kiln_value_info *expected,
+                       array *result) {
     kiln_tensor *tensor = NULL;
-    bool ok = succeeded(kiln_tensor_from_onnx(engine, file->bytes, file->size, &tensor)) &&
+    bool ok = succeeded(kiln_tensor_from_onnx(engine, file->bytes, file->size, expected, &tensor)) &&
               array_from_tensor(tensor, result);
     kiln_tensor_free(tensor);
     return ok;
 }
 
-bool read_tensor_file(kiln_engine *engine, const char *path, array *result) {
+bool read_tensor_file(kiln_engine *engine, const char *path, const kiln_value_info *expected, array *result) {
     FREED_BY(contents_free) contents file = {0};
-    bool ok = read_whole(path, &file) && (has_suffix(path, ".pb") ? parse_onnx(engine, &file, result)
-                                                                  : npy_parse(file.bytes, file.size, result));
+    bool ok =
+        read_whole(path, &file) && (has_suffix(path, ".pb") ? parse_onnx(engine, &file, expected, result)
+                                                            : npy_parse(file.bytes, file.size, result));
     return ok || failure_in("%s", path);
 }
 

@@ -14,8 +14,9 @@ typedef struct contents {
 bool contents_gather(int (*read)(void *source, void *bytes, unsigned size), void *source, contents *result);
 void contents_free(contents *c);
 
-/* An ONNX tensor if the name ends in .pb, which takes an engine to read, and else a .npy file. */
-bool read_tensor_file(kiln_engine *engine, const char *path, array *result);
+/* An ONNX value of the kind of `expected` if the name ends in .pb, which takes an engine to read, and else a
+ * .npy file. */
+bool read_tensor_file(kiln_engine *engine, const char *path, const kiln_value_info *expected, array *result);
 
 bool is_present(const char *path);
 bool is_folder(const char *path);

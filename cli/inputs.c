@@ -19,8 +19,9 @@ static char *list_inputs(const gathering *g, bool only_missing) {
     for (size_t i = 0; i < g->model->input_count; i++) {
         const kiln_value_info *input = &g->model->inputs[i];
         FREED char *shape = spell_declared_shape(input);
-        if (!only_missing || !g->arrays[i].data)
-            words_add(&list, formatted("%s (%s %s)", input->name, kiln_type_name(input->type), shape));
+        FREED char *type = spell_declared_type(input);
+        if (!only_missing || !array_is_set(&g->arrays[i]))
+            words_add(&list, formatted("%s (%s %s)", input->name, type, shape));
     }
     return words_join(&list);
 }
@@ -39,7 +40,9 @@ static bool adopt(gathering *g, size_t index) {
     const kiln_value_info *input = &g->model->inputs[index];
     array *a = &g->arrays[index];
     g->shapes[index] = &a->shape;
-    if (input->type != KILN_BFLOAT16 || a->type != KILN_FLOAT32)
+    if (input->sequence && a->kind == KILN_TENSOR)
+        return failure("the input '%s' is a sequence, which needs a .pb file", input->name);
+    if (a->kind != KILN_TENSOR || input->type != KILN_BFLOAT16 || a->type != KILN_FLOAT32)
         return true;
     return array_narrow_to_bfloat16(a) || failure_in("input '%s'", input->name);
 }
@@ -60,8 +63,8 @@ static bool bind_file(gathering *g, const char *name, const char *path) {
     if (!claim(g, name, &index))
         return false;
     array *a = &g->arrays[index];
-    bool ok =
-        has_suffix(path, ".npz") ? read_member_for(name, path, a) : read_tensor_file(g->engine, path, a);
+    bool ok = has_suffix(path, ".npz") ? read_member_for(name, path, a)
+                                       : read_tensor_file(g->engine, path, &g->model->inputs[index], a);
     return ok && adopt(g, index);
 }
 
@@ -150,6 +153,11 @@ static bool invent_input(gathering *g, size_t index) {
         shape = *g->shapes[index];
     else if (!choose_shape(g, input, &shape, &remarks))
         return false;
+    if (input->sequence) {
+        *a = array_sequence(input->type, 1);
+        a = a->sequence.items;
+        append_to(&remarks, "; it is a sequence of one such tensor");
+    }
     if (!array_create(input->type, &shape, a))
         return false;
     array_randomize(a, index);
@@ -173,8 +181,11 @@ bool inputs_gather(kiln_engine *engine, const kiln_description *model, const opt
             return failure_in("--shape");
         shapes[index] = &o->shapes[i].shape;
     }
+    for (size_t i = 0; i < model->input_count; i++)
+        if (model->inputs[i].optional && !shapes[i])
+            g.arrays[i].kind = KILN_NOTHING;
     for (size_t i = 0; i < model->input_count; i++) {
-        if (g.arrays[i].data)
+        if (array_is_set(&g.arrays[i]))
             continue;
         if (!invent) {
             FREED char *list = list_inputs(&g, true);

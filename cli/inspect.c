@@ -67,10 +67,11 @@ static json_t *shape_json(const kiln_value_info *value) {
 
 static json_t *values_json(const kiln_value_info *values, size_t count) {
     json_t *list = json_array();
-    for (size_t i = 0; i < count; i++)
-        json_array_append_new(list,
-                              json_pack("{so ss so}", "name", json_from_name(values[i].name), "type",
-                                        kiln_type_name(values[i].type), "shape", shape_json(&values[i])));
+    for (size_t i = 0; i < count; i++) {
+        FREED char *type = spell_declared_type(&values[i]);
+        json_array_append_new(list, json_pack("{so ss so}", "name", json_from_name(values[i].name), "type",
+                                              type, "shape", shape_json(&values[i])));
+    }
     return list;
 }
 
@@ -102,9 +103,10 @@ static void show_values(const char *title, const kiln_value_info *values, size_t
     show_line("%s:%s", title, count ? "" : " none");
     columns table = {.alignment = "lll", .indent = "  "};
     for (size_t i = 0; i < count; i++) {
+        FREED char *type = spell_declared_type(&values[i]);
         FREED char *shape = spell_declared_shape(&values[i]);
         columns_add(&table, "%s", values[i].name);
-        columns_add(&table, "%s", kiln_type_name(values[i].type));
+        columns_add(&table, "%s", type);
         columns_add(&table, "%s", shape);
     }
     columns_show(&table);

@@ -120,6 +120,18 @@ static bool write_member(zipFile archive, const char *name, const array *a) {
                    write_bytes(archive, a->data, array_bytes(a)) && zipCloseFileInZip(archive) == ZIP_OK);
 }
 
+/* A sequence's items become NAME/0, NAME/1 and so on. */
+static bool write_value(zipFile archive, const char *name, const array *a) {
+    if (a->kind == KILN_TENSOR)
+        return write_member(archive, name, a);
+    for (size_t i = 0; i < a->sequence.count; i++) {
+        FREED char *item = formatted("%s/%zu", name, i);
+        if (!write_member(archive, item, &a->sequence.items[i]))
+            return false;
+    }
+    return true;
+}
+
 /* A model may list one output twice. */
 static bool is_repeat(const kiln_value_info *values, size_t index) {
     for (size_t i = 0; i < index; i++)
@@ -134,7 +146,7 @@ static bool write_archive(const char *path, const kiln_value_info *values, const
         return false;
     bool ok = true;
     for (size_t i = 0; ok && i < arrays->count; i++)
-        ok = is_repeat(values, i) || write_member(archive, values[i].name, &arrays->items[i]);
+        ok = is_repeat(values, i) || write_value(archive, values[i].name, &arrays->items[i]);
     bool closed = zipClose(archive, NULL) == ZIP_OK;
     return ok && written(closed);
 }

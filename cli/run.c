@@ -12,20 +12,27 @@ static char *first_values(const array *a) {
     return words_join(&values);
 }
 
+static void add_rows(columns *table, const char *name, const array *a) {
+    FREED char *type = spell_type(a);
+    FREED char *shape = spell_shape(&a->shape);
+    FREED char *values = first_values(a);
+    columns_add(table, "%s", name);
+    columns_add(table, "%s", type);
+    columns_add(table, "%s", a->kind == KILN_TENSOR ? shape : "");
+    columns_add(table, "%s", a->kind == KILN_TENSOR ? values : "");
+    for (size_t i = 0; i < a->sequence.count; i++) {
+        FREED char *item = formatted("%s/%zu", name, i);
+        add_rows(table, item, &a->sequence.items[i]);
+    }
+}
+
 static bool show_outputs(const runner *r) {
     FREED_BY(array_list_free) array_list outputs = {0};
     if (!runner_read_outputs(r, &outputs))
         return false;
     columns table = {.alignment = "llll"};
-    for (size_t i = 0; i < outputs.count; i++) {
-        const array *a = &outputs.items[i];
-        FREED char *shape = spell_shape(&a->shape);
-        FREED char *values = first_values(a);
-        columns_add(&table, "%s", r->outputs[i].name);
-        columns_add(&table, "%s", kiln_type_name(a->type));
-        columns_add(&table, "%s", shape);
-        columns_add(&table, "%s", values);
-    }
+    for (size_t i = 0; i < outputs.count; i++)
+        add_rows(&table, r->outputs[i].name, &outputs.items[i]);
     columns_show(&table);
     return true;
 }

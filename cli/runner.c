@@ -77,15 +77,17 @@ void runner_free(runner *r) {
 
 bool runner_set_inputs(runner *r, const array_list *inputs) {
     drop_all_tensors(r);
-    for (size_t i = 0; i < inputs->count; i++) {
-        const array *a = &inputs->items[i];
-        if (!succeeded(kiln_tensor_create(r->engine, a->type, &a->shape, a->data, &r->inputs[i].tensor)))
+    for (size_t i = 0; i < inputs->count; i++)
+        if (!array_to_tensor(&inputs->items[i], r->engine, &r->inputs[i].tensor))
             return failure_in("input '%s'", r->inputs[i].name);
-    }
     return true;
 }
 
 static bool run_for(runner *r, kiln_binding *outputs, size_t count) {
+    /* Only a plain tensor can be written again. */
+    for (size_t i = 0; i < count; i++)
+        if (outputs[i].tensor && kiln_tensor_kind(outputs[i].tensor) != KILN_TENSOR)
+            drop_tensors(&outputs[i], 1);
     return succeeded(kiln_model_run(r->model, r->inputs, r->description->input_count, outputs, count)) &&
            succeeded(kiln_engine_wait(r->engine));
 }

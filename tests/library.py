@@ -5,7 +5,7 @@ import struct
 import subprocess
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper, numpy_helper
 
 PRECISIONS = ["model", "tf32", "fp16", "bf16"]
 TIERS = ["best", "mma", "portable"]
@@ -23,18 +23,32 @@ def counted(data):
     return words(len(data)) + data
 
 
+def encoded(value):
+    """None is an absent optional value, and a list is a sequence: of float32, if it is empty."""
+    if value is None:
+        return words(0)
+    if isinstance(value, list):
+        dtype = value[0].dtype if value else np.dtype(np.float32)
+        return words(-helper.np_dtype_to_tensor_dtype(dtype), len(value)) + b"".join(map(encoded, value))
+    array = np.asarray(value)
+    head = words(helper.np_dtype_to_tensor_dtype(array.dtype), array.ndim, *array.shape)
+    return head + counted(numpy_helper.from_array(array).raw_data)
+
+
 class Session:
-    def __init__(self, build, path, device, precision, cache, tier="best", fixed_shapes=False):
+    def __init__(self, build, path, device, precision, cache, tier="best", fixed_shapes=False, repeats=0):
         environment = dict(os.environ)
         if device == "emulated":
             device, environment["LD_LIBRARY_PATH"] = "cuda", str(build / "emulator")
         arguments = [path, device, PRECISIONS.index(precision), cache, TIERS.index(tier), int(fixed_shapes)]
+        arguments += [repeats] if repeats else []
         self.process = subprocess.Popen(
             [build / "tools" / "serve", *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=environment,
         )
+        self.programs, self.repeats = 0, repeats
         try:
             self._check()
         except KilnError:
@@ -47,17 +61,22 @@ class Session:
         assert self.process.returncode == 0
 
     def run(self, inputs):
+        self._request(inputs)
+        return {self._bytes().decode(): self._value() for _ in range(self._word())}
+
+    def time(self, inputs):
+        """For a session with repeats: the nanoseconds of a first run, and of each that reuses its tensors."""
+        self._request(inputs)
+        return [self.nanoseconds, *(self._word() for _ in range(self.repeats))]
+
+    def _request(self, inputs):
         request = words(len(inputs))
         for name, given in inputs.items():
-            array = np.asarray(given)
-            request += counted(name.encode())
-            request += words(helper.np_dtype_to_tensor_dtype(array.dtype), array.ndim, *array.shape)
-            request += counted(array.tobytes())
+            request += counted(name.encode()) + encoded(given)
         self.process.stdin.write(request)
         self.process.stdin.flush()
         self._check()
         self.programs, self.kernels, self.device_bytes, self.nanoseconds = (self._word() for _ in range(4))
-        return dict(self._tensor() for _ in range(self._word()))
 
     def _word(self):
         data = self.process.stdout.read(8)
@@ -71,7 +90,9 @@ class Session:
         if self._word():
             raise KilnError(self._bytes().decode(errors="replace"))
 
-    def _tensor(self):
-        name, dtype = self._bytes().decode(), helper.tensor_dtype_to_np_dtype(self._word())
+    def _value(self):
+        element = self._word()
+        if element <= 0:
+            return [self._value() for _ in range(self._word())] if element else None
         shape = [self._word() for _ in range(self._word())]
-        return name, np.frombuffer(self._bytes(), dtype).reshape(shape)
+        return numpy_helper.to_array(TensorProto(data_type=element, dims=shape, raw_data=self._bytes()))

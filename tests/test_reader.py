@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import onnx
@@ -73,9 +74,19 @@ def expected_tensor(tensor):
 
 
 def expected_value(value):
-    tensor = value.type.tensor_type
+    optional = value.type.HasField("optional_type")
+    held = value.type.optional_type.elem_type if optional else value.type
+    sequence = held.HasField("sequence_type")
+    tensor = (held.sequence_type.elem_type if sequence else held).tensor_type
     dims = [dim.dim_value if dim.HasField("dim_value") else dim.dim_param or -1 for dim in tensor.shape.dim]
-    return {"name": value.name, "type": tensor.elem_type, "shape": dims if tensor.HasField("shape") else None}
+    shape = dims if tensor.HasField("shape") else None
+    return {
+        "name": value.name,
+        "type": tensor.elem_type,
+        "shape": shape,
+        "sequence": sequence,
+        "optional": optional,
+    }
 
 
 def expected_attribute(attribute, opsets):
@@ -105,6 +116,7 @@ def expected_graph(graph, opsets):
             "opset": opsets[n.domain],
             "inputs": list(n.input),
             "outputs": list(n.output),
+            "captures": ANY if any(a.HasField("g") for a in n.attribute) else [],
             "attributes": [[a.name, expected_attribute(a, opsets)] for a in n.attribute],
         }
         for n in graph.node
@@ -220,6 +232,14 @@ def test_what_subgraphs_read_comes_first(read):
         "b",
         "y",
     ]
+
+
+def test_captures_are_listed_once(read):
+    inner = branch("t", [node("aab", "u")], "u")
+    result = read(make_model([branch("y", [node("a", "b"), inner], "t")], "ac"))
+    (outer,) = result["graph"]["nodes"]
+    assert outer["captures"] == ["a", "c"]
+    assert outer["attributes"][0][1]["nodes"][1]["captures"] == ["a", "b"]
 
 
 # ---- Broken files ----

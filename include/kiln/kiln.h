@@ -161,13 +161,15 @@ KILN_API kiln_status kiln_engine_wait(kiln_engine *engine);
 /* ---- Tensors: dense, row-major, in the device's memory ---- */
 
 typedef struct kiln_tensor kiln_tensor;
+typedef struct kiln_value_info kiln_value_info;
 
 /* Copies the elements from `data` on the host, or leaves them undefined if it is null. */
 KILN_API kiln_status kiln_tensor_create(kiln_engine *engine, kiln_type type, const kiln_shape *shape,
                                         const void *data, kiln_tensor **tensor);
-/* The same from a serialised ONNX TensorProto, as in a test-data folder's .pb files. */
+/* The same from a serialised ONNX TensorProto, as in a test-data folder's .pb files. It reads a SequenceProto
+ * or OptionalProto if `expected`, which may be null, describes such a value: the bytes do not tell. */
 KILN_API kiln_status kiln_tensor_from_onnx(kiln_engine *engine, const void *bytes, size_t size,
-                                           kiln_tensor **tensor);
+                                           const kiln_value_info *expected, kiln_tensor **tensor);
 KILN_API void kiln_tensor_free(kiln_tensor *tensor);
 KILN_API kiln_type kiln_tensor_type(const kiln_tensor *tensor);
 KILN_API const kiln_shape *kiln_tensor_shape(const kiln_tensor *tensor);
@@ -193,14 +195,14 @@ KILN_API kiln_status kiln_nothing_create(kiln_engine *engine, kiln_tensor **noth
 
 /* ---- Descriptions: what a model file holds ---- */
 
-typedef struct kiln_value_info {
+struct kiln_value_info {
     const char *name;
     kiln_type type;
     kiln_shape shape;                     /* KILN_UNKNOWN for a free dimension, or as the rank if not given */
     const char *dim_names[KILN_MAX_RANK]; /* null unless a free dimension is named */
     bool sequence;                        /* a sequence of such tensors */
     bool optional;                        /* it may be KILN_NOTHING */
-} kiln_value_info;
+};
 
 typedef struct kiln_node_info {
     const char *name;   /* may be empty */

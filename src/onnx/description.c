@@ -8,6 +8,7 @@
 typedef struct lack {
     const char *what;
     const char *first; /* the name of the first value of a type; null for an operator */
+    const char *group; /* what it belongs to, if that is left out on purpose */
     int count;
 } lack;
 
@@ -17,11 +18,35 @@ typedef struct survey {
     table by_what;
 } survey;
 
-static void note(survey *s, const char *what, const char *first) {
+#define STRINGS "strings are"
+
+/* An entry with no operator stands for its whole domain. */
+static const struct {
+    const char *domain, *op, *group;
+} left_out[] = {
+    {"", "ImageDecoder", "image decoding is"},
+    {"", "RegexFullMatch", STRINGS},
+    {"", "StringConcat", STRINGS},
+    {"", "StringNormalizer", STRINGS},
+    {"", "StringSplit", STRINGS},
+    {"", "TfIdfVectorizer", STRINGS},
+    {"ai.onnx.ml", NULL, "classical machine learning is"},
+    {"ai.onnx.preview.training", NULL, "training is"},
+    {"ai.onnx.training", NULL, "training is"},
+};
+
+static const char *left_out_group(const onnx_node *n) {
+    for (int k = 0; k < COUNT(left_out); k++)
+        if (!strcmp(left_out[k].domain, n->domain) && (!left_out[k].op || !strcmp(left_out[k].op, n->op)))
+            return left_out[k].group;
+    return NULL;
+}
+
+static void note(survey *s, const char *what, const char *first, const char *group) {
     lack *l = table_get_named(&s->by_what, what);
     if (!l) {
         l = NEW(s->arena, lack, 1);
-        *l = (lack){what, first};
+        *l = (lack){what, first, group};
         table_set_named(&s->by_what, what, l);
         PUSH(s->arena, s->lacks, l);
     }
@@ -30,9 +55,10 @@ static void note(survey *s, const char *what, const char *first) {
 
 static void survey_type(survey *s, kiln_type type, const char *name) {
     if (type == KILN_UNDEFINED)
-        note(s, "a value that is neither a tensor nor a sequence of tensors", name);
+        note(s, "a value that is neither a tensor nor a sequence of tensors", name, NULL);
     else if (!kiln_type_bits(type))
-        note(s, arena_format(s->arena, "element type %d (%s)", (int)type, kiln_type_name(type)), name);
+        note(s, arena_format(s->arena, "element type %d (%s)", (int)type, kiln_type_name(type)), name,
+             type == KILN_STRING ? STRINGS : NULL);
 }
 
 /* An output need not declare its type. A map or the like comes from an input or operator that is listed. */
@@ -47,7 +73,9 @@ static void survey_graph(survey *s, const onnx_graph *g, bool is_main);
 static void survey_node(survey *s, const onnx_node *n) {
     const char *what = NULL, *output = n->output_count ? n->outputs[0] : "";
     if (!lowering_find(s->arena, n, &what))
-        note(s, what, NULL);
+        note(s, what, NULL, left_out_group(n));
+    if (!*n->domain && n->opset > NEWEST_OPSET)
+        note(s, arena_format(s->arena, "opset %d (Kiln knows up to %d)", n->opset, NEWEST_OPSET), NULL, NULL);
     for (int k = 0; k < n->attribute_count; k++) {
         const onnx_attribute *a = &n->attributes[k];
         if (a->kind == ONNX_GRAPH)
@@ -68,12 +96,17 @@ static void survey_graph(survey *s, const onnx_graph *g, bool is_main) {
         survey_type(s, g->initializers[k].type, g->initializers[k].name);
 }
 
-static const char *lack_line(arena *a, const lack *l) {
+static const char *lack_and_place(arena *a, const lack *l) {
     if (!l->first)
         return arena_format(a, "%s, in %d node%s", l->what, l->count, l->count == 1 ? "" : "s");
     if (l->count == 1)
         return arena_format(a, "%s, in '%s'", l->what, l->first);
     return arena_format(a, "%s, in '%s' and %d more", l->what, l->first, l->count - 1);
+}
+
+static const char *lack_line(arena *a, const lack *l) {
+    const char *line = lack_and_place(a, l);
+    return l->group ? arena_format(a, "%s: %s left out on purpose", line, l->group) : line;
 }
 
 void describe(arena *a, const onnx_model *model, kiln_description *out) {

@@ -28,29 +28,33 @@ span map_model_file(onnx_model *model, const char *path) {
     return contents;
 }
 
-static void read_opsets(reader *r, const onnx_ModelProto *proto) {
-    kiln_opset_info *opsets = NEW(r->arena, kiln_opset_info, MAX(proto->opset_import.count, 1));
+table read_opsets(arena *a, proto_field imports, onnx_model *model) {
+    table by_domain = {a};
+    kiln_opset_info *opsets = NEW(a, kiln_opset_info, MAX(imports.count, 1));
     int count = 0;
-    EACH (encoded, proto->opset_import) {
-        const onnx_OperatorSetIdProto *import = DECODE(r->arena, OperatorSetIdProto, *encoded);
-        const char *domain = read_domain(r->arena, import->domain);
+    EACH (encoded, imports) {
+        const onnx_OperatorSetIdProto *import = DECODE(a, OperatorSetIdProto, *encoded);
+        const char *domain = read_domain(a, import->domain);
         if (import->version < 0 || import->version > INT_MAX)
-            arena_fail(r->arena, KILN_ERROR_MODEL, "the model imports the impossible opset version %lld",
+            arena_fail(a, KILN_ERROR_MODEL, "the model imports the impossible opset version %lld",
                        (long long)import->version);
-        kiln_opset_info *opset = table_get_named(&r->opsets, domain);
+        kiln_opset_info *opset = table_get_named(&by_domain, domain);
         if (!opset) {
             opset = &opsets[count++];
-            table_set_named(&r->opsets, domain, opset);
+            table_set_named(&by_domain, domain, opset);
         }
         /* Of several imports of one domain, ONNX binds nodes to the highest. */
         *opset = (kiln_opset_info){domain, MAX(opset->version, import->version)};
     }
+    if (!model)
+        return by_domain;
     if (!count) {
         opsets[count++] = (kiln_opset_info){"", 1};
-        table_set_named(&r->opsets, "", opsets);
+        table_set_named(&by_domain, "", opsets);
     }
-    r->model->opsets = opsets;
-    r->model->opset_count = count;
+    model->opsets = opsets;
+    model->opset_count = count;
+    return by_domain;
 }
 
 /* `name` is what messages call the file. */
@@ -69,19 +73,23 @@ static void read_model(reader *r, span file, const char *name) {
         arena_fail(a, KILN_ERROR_MODEL, "%s is cut off or damaged: it has no graph", name);
     if (!proto.opset_import.count && proto.ir_version >= FIRST_IR_VERSION_WITH_OPSETS)
         arena_fail(a, KILN_ERROR_MODEL, "%s is cut off or damaged: it imports no opset", name);
-    read_opsets(r, &proto);
+    r->files = COPY(a, table, &(table){a}, 1);
+    r->opsets = read_opsets(a, proto.opset_import, r->model);
     r->model->graph = read_graph(r, proto_joined(a, proto.graph), NULL);
+    if (proto.functions.count)
+        r->model->graph = inline_functions(r, &r->model->graph, proto.functions);
 }
 
 typedef struct request {
     reader reader;
     const char *path, *data_folder;
     span memory;
-    onnx_tensor *tensor;
+    const kiln_value_info *expected;
+    onnx_value *value;
 } request;
 
 static reader new_reader(arena *a, onnx_model *model) {
-    return (reader){.arena = a, .model = model, .files = {a}, .opsets = {a}};
+    return (reader){.arena = a, .model = model};
 }
 
 static void read_file(void *data) {
@@ -124,13 +132,14 @@ void onnx_model_free(onnx_model *model) {
     *model = (onnx_model){0};
 }
 
-static void read_lone_tensor(void *data) {
+static void read_lone_value(void *data) {
     request *q = data;
     refuse_lfs_pointer(q->reader.arena, q->memory, "the tensor's data");
-    *q->tensor = read_tensor(&q->reader, q->memory);
+    *q->value = read_data(&q->reader, q->memory, q->expected ? *q->expected : (kiln_value_info){0});
 }
 
-kiln_status onnx_tensor_read(arena *a, const void *bytes, size_t size, onnx_tensor *tensor) {
-    return arena_try(a, read_lone_tensor,
-                     &(request){new_reader(a, NULL), .memory = {bytes, size}, .tensor = tensor});
+kiln_status onnx_value_read(arena *a, const void *bytes, size_t size, const kiln_value_info *expected,
+                            onnx_value *value) {
+    request q = {new_reader(a, NULL), .memory = {bytes, size}, .expected = expected, .value = value};
+    return arena_try(a, read_lone_value, &q);
 }

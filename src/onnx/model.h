@@ -1,5 +1,6 @@
 /* An ONNX file as plain C data. Reading checks all that needs no knowledge of operators. Strings are never
- * null. */
+ * null. The model's functions are inlined: a call's name and a slash begin the names of its nodes and values.
+ */
 #pragma once
 
 #include "base/os.h"
@@ -26,17 +27,19 @@ typedef struct onnx_attribute {
     const char *const *strings;
     const onnx_tensor *tensor; /* a sparse one is made dense */
     const onnx_graph *graph;
+    const char *reference; /* the reader's own: the function's attribute that this stands for, or null */
 } onnx_attribute;
 
 typedef struct onnx_node {
     const char *name, *op;
     const char *domain; /* empty for the default domain, however the file spells it */
-    int opset;          /* the version of its domain that the model imports */
+    int opset;          /* the version of its domain that the model or its function imports */
     int input_count, output_count, attribute_count;
     const char *const *inputs, *const *outputs; /* an omitted one is empty */
     const onnx_attribute *attributes;
     int capture_count;
     const char *const *captures; /* the names that its subgraphs read from outside themselves, once each */
+    const char *overload;        /* the reader's own */
 } onnx_node;
 
 struct onnx_graph {
@@ -65,5 +68,14 @@ kiln_status onnx_model_read_memory(onnx_model *model, const void *bytes, size_t 
                                    const char *data_folder);
 void onnx_model_free(onnx_model *model);
 
-/* Reads a lone TensorProto. The result points into `a` and `bytes`. */
-kiln_status onnx_tensor_read(arena *a, const void *bytes, size_t size, onnx_tensor *tensor);
+/* A tensor is held as a list of one. */
+typedef struct onnx_value {
+    kiln_kind kind;
+    int count;
+    const onnx_tensor *tensors;
+} onnx_value;
+
+/* Reads a lone TensorProto, or the SequenceProto or OptionalProto that `expected` describes. The result
+ * points into `a` and `bytes`. */
+kiln_status onnx_value_read(arena *a, const void *bytes, size_t size, const kiln_value_info *expected,
+                            onnx_value *value);

@@ -46,11 +46,11 @@ static const char *find_file(reader *r, const char *location) {
 }
 
 static span map_once(reader *r, const char *location) {
-    span *file = table_get_named(&r->files, location);
+    span *file = table_get_named(r->files, location);
     if (!file) {
         file = NEW(r->arena, span, 1);
         *file = map_model_file(r->model, find_file(r, location));
-        table_set_named(&r->files, location, file);
+        table_set_named(r->files, location, file);
     }
     return *file;
 }

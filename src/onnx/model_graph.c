@@ -42,18 +42,28 @@ static onnx_attribute tensor_attribute(reader *r, const char *name, onnx_tensor 
     return (onnx_attribute){name, ONNX_TENSOR, 1, .tensor = COPY(r->arena, onnx_tensor, &tensor, 1)};
 }
 
-static onnx_attribute graph_attribute(reader *r, const char *name, span encoded, name_list *reads) {
+void enter_subgraph(reader *r) {
     if (++r->depth > MAX_DEPTH)
         arena_fail(r->arena, KILN_ERROR_UNSUPPORTED, "subgraphs are nested more than %d deep", MAX_DEPTH);
+}
+
+static onnx_attribute graph_attribute(reader *r, const char *name, span encoded, name_list *reads) {
+    enter_subgraph(r);
     onnx_graph graph = read_graph(r, encoded, reads);
     r->depth--;
     return (onnx_attribute){name, ONNX_GRAPH, 1, .graph = COPY(r->arena, onnx_graph, &graph, 1)};
 }
 
-static onnx_attribute read_attribute(reader *r, span encoded, name_list *reads) {
+onnx_attribute read_attribute(reader *r, span encoded, name_list *outer_reads) {
     arena *a = r->arena;
     const onnx_AttributeProto *proto = DECODE(a, AttributeProto, encoded);
     const char *name = proto_string(a, proto->name), *string = proto_string(a, proto->s);
+    const char *reference = proto_string(a, proto->ref_attr_name);
+    if (*reference && !r->in_function)
+        arena_fail(a, KILN_ERROR_MODEL, "attribute '%s' refers to '%s' outside a function's body", name,
+                   reference);
+    if (*reference)
+        return (onnx_attribute){name, ONNX_OTHER, .reference = reference};
     switch (attribute_type(proto)) {
     case ATTRIBUTE(FLOAT):
         return (onnx_attribute){name, ONNX_FLOATS, 1, .floats = COPY(a, float, &proto->f, 1)};
@@ -68,12 +78,12 @@ static onnx_attribute read_attribute(reader *r, span encoded, name_list *reads) 
     case ATTRIBUTE(TENSOR): return tensor_attribute(r, name, read_tensor(r, proto_joined(a, proto->t)));
     case ATTRIBUTE(SPARSE_TENSOR):
         return tensor_attribute(r, name, read_sparse_tensor(r, proto_joined(a, proto->sparse_tensor)));
-    case ATTRIBUTE(GRAPH): return graph_attribute(r, name, proto_joined(a, proto->g), reads);
+    case ATTRIBUTE(GRAPH): return graph_attribute(r, name, proto_joined(a, proto->g), outer_reads);
     default: return (onnx_attribute){name, ONNX_OTHER};
     }
 }
 
-static void set_captures(arena *a, onnx_node *node, name_list reads) {
+void set_captures(arena *a, onnx_node *node, name_list reads) {
     table seen = {a};
     name_list captures = {0};
     EACH (name, reads) {
@@ -99,10 +109,13 @@ static onnx_node read_node(reader *r, span encoded) {
         .inputs = proto_strings(a, proto->input),
         .outputs = proto_strings(a, proto->output),
         .attributes = attributes,
+        .overload = proto_string(a, proto->overload),
     };
     if (!*node.op)
         arena_fail(a, KILN_ERROR_MODEL, "node '%s' names no operator", node.name);
-    const kiln_opset_info *opset = table_get_named(&r->opsets, node.domain);
+    const kiln_opset_info *opset = table_get_named(&r->function_opsets, node.domain);
+    if (!opset)
+        opset = table_get_named(&r->opsets, node.domain);
     if (!opset)
         arena_fail(a, KILN_ERROR_MODEL, "the model uses %s from the domain '%s', but imports no opset for it",
                    node.op, *node.domain ? node.domain : "ai.onnx");
@@ -112,6 +125,13 @@ static onnx_node read_node(reader *r, span encoded) {
         attributes[i] = read_attribute(r, proto->attribute.items[i], &reads);
     set_captures(a, &node, reads);
     return node;
+}
+
+const onnx_node *read_nodes(reader *r, proto_field encoded) {
+    onnx_node *nodes = NEW(r->arena, onnx_node, encoded.count);
+    for (int i = 0; i < encoded.count; i++)
+        nodes[i] = read_node(r, encoded.items[i]);
+    return nodes;
 }
 
 static void read_dimensions(arena *a, kiln_value_info *value, span encoded) {
@@ -183,12 +203,10 @@ static void read_inputs_and_outputs(arena *a, const onnx_GraphProto *proto, onnx
 onnx_graph read_graph(reader *r, span encoded, name_list *outer_reads) {
     arena *a = r->arena;
     const onnx_GraphProto *proto = DECODE(a, GraphProto, encoded);
-    onnx_node *nodes = NEW(a, onnx_node, proto->node.count);
-    onnx_graph graph = {.node_count = proto->node.count, .nodes = nodes};
+    onnx_graph graph = {.node_count = proto->node.count};
     read_initializers(r, proto, &graph);
     read_inputs_and_outputs(a, proto, &graph);
-    for (int i = 0; i < graph.node_count; i++)
-        nodes[i] = read_node(r, proto->node.items[i]);
+    graph.nodes = read_nodes(r, proto->node);
     order_graph(a, &graph, outer_reads);
     return graph;
 }

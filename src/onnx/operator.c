@@ -27,8 +27,8 @@ static const lowering *lowering_named(const char *domain, const char *name) {
     return NULL;
 }
 
-/* An opset is no obstacle in itself, since most operators outlast many. An older one is where the operator
- * has changed since; a newer one is where the node uses an attribute that the table lacks. */
+/* Most operators outlast many opsets. One is too old where the operator has changed since, and too new where
+ * the node uses an attribute that the table lacks. */
 const lowering *lowering_find(arena *a, const onnx_node *source, const char **lack) {
     const lowering *l = lowering_named(source->domain, source->op);
     const char *detail = l ? NULL : "";

@@ -23,8 +23,10 @@ enum {
 
     /* The small types may be moved about like any other, but arithmetic needs ops/encoding.h. */
     SMALL_INTEGERS = 1 << KILN_INT4 | 1 << KILN_UINT4 | 1 << KILN_INT2 | 1 << KILN_UINT2,
-    BYTE_FLOATS = 1 << KILN_FLOAT8_E4M3FN | 1 << KILN_FLOAT8_E4M3FNUZ | 1 << KILN_FLOAT8_E5M2 | 1 << KILN_FLOAT8_E5M2FNUZ,
-    SMALL_FLOATS = BYTE_FLOATS | 1 << KILN_FLOAT8_E8M0 | 1 << KILN_FLOAT6_E2M3 | 1 << KILN_FLOAT6_E3M2 | 1 << KILN_FLOAT4_E2M1,
+    BYTE_FLOATS = 1 << KILN_FLOAT8_E4M3FN | 1 << KILN_FLOAT8_E4M3FNUZ | 1 << KILN_FLOAT8_E5M2 |
+                  1 << KILN_FLOAT8_E5M2FNUZ,
+    SMALL_FLOATS = BYTE_FLOATS | 1 << KILN_FLOAT8_E8M0 | 1 << KILN_FLOAT6_E2M3 | 1 << KILN_FLOAT6_E3M2 |
+                   1 << KILN_FLOAT4_E2M1,
     ANY_TYPE = PLAIN_TYPES | SMALL_INTEGERS | SMALL_FLOATS,
 };
 
@@ -49,6 +51,8 @@ typedef struct call {
 } call;
 
 enum { MANY = INT32_MAX };
+/* Of the default domain. A later one may change what any operator means. */
+enum { NEWEST_OPSET = 29 };
 
 typedef struct lowering {
     const char *name;

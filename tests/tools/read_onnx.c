@@ -46,7 +46,8 @@ static json_t *value_json(const kiln_value_info *v) {
                         ? json_null()
                         : ARRAY(v->shape.rank,
                                 v->dim_names[i] ? string(v->dim_names[i]) : json_integer(v->shape.dims[i]));
-    return json_pack("{so si so}", "name", string(v->name), "type", v->type, "shape", shape);
+    return json_pack("{so si so sb sb}", "name", string(v->name), "type", v->type, "shape", shape, "sequence",
+                     v->sequence, "optional", v->optional);
 }
 
 static json_t *graph_json(const onnx_graph *g);
@@ -63,10 +64,11 @@ static json_t *attribute_json(const onnx_attribute *a) {
 }
 
 static json_t *node_json(const onnx_node *n) {
-    return json_pack("{so so so si so so so}", "name", string(n->name), "op", string(n->op), "domain",
+    return json_pack("{so so so si so so so so}", "name", string(n->name), "op", string(n->op), "domain",
                      string(n->domain), "opset", n->opset, "inputs",
                      ARRAY(n->input_count, string(n->inputs[i])), "outputs",
-                     ARRAY(n->output_count, string(n->outputs[i])), "attributes",
+                     ARRAY(n->output_count, string(n->outputs[i])), "captures",
+                     ARRAY(n->capture_count, string(n->captures[i])), "attributes",
                      ARRAY(n->attribute_count, json_pack("[oo]", string(n->attributes[i].name),
                                                          attribute_json(&n->attributes[i]))));
 }
@@ -88,10 +90,10 @@ static json_t *model_json(const onnx_model *m) {
 static kiln_status read_as(const char *mode, const char *path, onnx_model *model, mapped_file *file,
                            json_t **result) {
     if (!strcmp(mode, "tensor")) {
-        onnx_tensor tensor;
+        onnx_value value;
         TRY(file_map(path, file));
-        TRY(onnx_tensor_read(&model->arena, file->bytes, file->size, &tensor));
-        *result = tensor_json(&tensor);
+        TRY(onnx_value_read(&model->arena, file->bytes, file->size, NULL, &value));
+        *result = tensor_json(value.tensors);
         return KILN_OK;
     }
     if (!strcmp(mode, "file")) {

@@ -1,10 +1,13 @@
 /* Keeps one model loaded, and runs it on what arrives on stdin: how Python tests reach the C API.
  *
- *     serve MODEL DEVICE PRECISION CACHE TIER FIXED_SHAPES
+ *     serve MODEL DEVICE PRECISION CACHE TIER FIXED_SHAPES [REPEATS]
  *
- * Everything is int64 words. A request is a count and that many tensors; a reply is a status, then either a
+ * Everything is int64 words. A request is a count and that many inputs; a reply is a status, then either a
  * message, or the programs and kernels so far, the device's bytes, the run's nanoseconds, a count and the
- * outputs. A tensor is its name, type, rank, sizes and bytes; text and bytes follow their length. */
+ * outputs. Repeats run on the same tensors, and their nanoseconds take the place of the outputs.
+ *
+ * Each input and output is a name and a value. A tensor is its type, rank, sizes and bytes; a
+ * sequence is its negated type, a count and tensors; nothing is 0. Text and bytes follow their length. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,7 +23,7 @@ static int64_t read_word(void) {
 
 static char *read_bytes(void) {
     size_t size = (size_t)read_word();
-    char *bytes = calloc(size + 1, 1);
+    char *bytes = size < SIZE_MAX ? calloc(size + 1, 1) : NULL;
     if (!bytes || fread(bytes, 1, size, stdin) != size)
         abort();
     return bytes;
@@ -43,27 +46,50 @@ static bool report(kiln_status status) {
     return status == KILN_OK;
 }
 
-static kiln_binding read_tensor(kiln_engine *engine) {
-    kiln_binding b = {.name = read_bytes()};
-    kiln_type type = (kiln_type)read_word();
+static void must(kiln_status status) {
+    if (status != KILN_OK)
+        abort();
+}
+
+static kiln_tensor *read_tensor(kiln_engine *engine, kiln_type type) {
+    kiln_tensor *tensor;
     kiln_shape shape = {.rank = (int)read_word()};
     for (int d = 0; d < shape.rank; d++)
         shape.dims[d] = read_word();
     char *data = read_bytes();
-    if (kiln_tensor_create(engine, type, &shape, data, &b.tensor) != KILN_OK)
-        abort();
+    must(kiln_tensor_create(engine, type, &shape, data, &tensor));
     free(data);
-    return b;
+    return tensor;
 }
 
-static void write_tensor(kiln_binding b) {
-    const kiln_shape *shape = kiln_tensor_shape(b.tensor);
-    size_t size = kiln_tensor_bytes(b.tensor);
-    char *data = malloc(size + 1);
-    if (kiln_tensor_read(b.tensor, data, size) != KILN_OK)
+static kiln_tensor *read_sequence(kiln_engine *engine, kiln_type type) {
+    size_t count = (size_t)read_word();
+    kiln_tensor *items[MOST], *sequence;
+    if (count > MOST)
         abort();
-    write_bytes(b.name, strlen(b.name));
-    write_word(kiln_tensor_type(b.tensor));
+    for (size_t i = 0; i < count; i++)
+        items[i] = read_tensor(engine, (kiln_type)read_word());
+    must(kiln_sequence_create(engine, type, items, count, &sequence));
+    for (size_t i = 0; i < count; i++)
+        kiln_tensor_free(items[i]);
+    return sequence;
+}
+
+static kiln_tensor *read_value(kiln_engine *engine) {
+    int64_t type = read_word();
+    if (type)
+        return type > 0 ? read_tensor(engine, (kiln_type)type) : read_sequence(engine, (kiln_type)-type);
+    kiln_tensor *nothing;
+    must(kiln_nothing_create(engine, &nothing));
+    return nothing;
+}
+
+static void write_tensor(const kiln_tensor *tensor) {
+    const kiln_shape *shape = kiln_tensor_shape(tensor);
+    size_t size = kiln_tensor_bytes(tensor);
+    char *data = malloc(size + 1);
+    must(kiln_tensor_read(tensor, data, size));
+    write_word(kiln_tensor_type(tensor));
     write_word(shape->rank);
     for (int d = 0; d < shape->rank; d++)
         write_word(shape->dims[d]);
@@ -71,26 +97,48 @@ static void write_tensor(kiln_binding b) {
     free(data);
 }
 
-static void serve(kiln_engine *engine, kiln_model *model, size_t count) {
+static void write_value(const kiln_tensor *value) {
+    switch (kiln_tensor_kind(value)) {
+    case KILN_TENSOR: write_tensor(value); break;
+    case KILN_NOTHING: write_word(0); break;
+    case KILN_SEQUENCE:
+        write_word(-(int64_t)kiln_tensor_type(value));
+        write_word((int64_t)kiln_sequence_length(value));
+        for (size_t i = 0; i < kiln_sequence_length(value); i++)
+            write_tensor(kiln_sequence_at(value, i));
+    }
+}
+
+static void serve(kiln_engine *engine, kiln_model *model, size_t count, size_t repeats) {
     const kiln_description *d = kiln_model_description(model);
     kiln_binding inputs[MOST], outputs[MOST];
-    for (size_t i = 0; i < count; i++)
-        inputs[i] = read_tensor(engine);
+    for (size_t i = 0; i < count; i++) {
+        inputs[i].name = read_bytes();
+        inputs[i].tensor = read_value(engine);
+    }
     for (size_t i = 0; i < d->output_count; i++)
         outputs[i] = (kiln_binding){.name = d->outputs[i].name};
-    double start = now_microseconds();
-    kiln_status status = kiln_model_run(model, inputs, count, outputs, d->output_count);
-    status = status == KILN_OK ? kiln_engine_wait(engine) : status;
-    double took = now_microseconds() - start;
+    int64_t nanoseconds[MOST];
+    kiln_status status = KILN_OK;
+    for (size_t run = 0; run <= repeats && status == KILN_OK; run++) {
+        double start = now_microseconds();
+        status = kiln_model_run(model, inputs, count, outputs, d->output_count);
+        status = status == KILN_OK ? kiln_engine_wait(engine) : status;
+        nanoseconds[run] = (int64_t)((now_microseconds() - start) * 1000);
+    }
     if (report(status)) {
         kiln_model_stats stats = kiln_model_get_stats(model);
         write_word((int64_t)stats.programs);
         write_word((int64_t)stats.kernels);
         write_word((int64_t)stats.device_bytes);
-        write_word((int64_t)(took * 1000));
-        write_word((int64_t)d->output_count);
-        for (size_t i = 0; i < d->output_count; i++)
-            write_tensor(outputs[i]);
+        for (size_t run = 0; run <= repeats; run++)
+            write_word(nanoseconds[run]);
+        if (!repeats)
+            write_word((int64_t)d->output_count);
+        for (size_t i = 0; i < d->output_count && !repeats; i++) {
+            write_bytes(outputs[i].name, strlen(outputs[i].name));
+            write_value(outputs[i].tensor);
+        }
         fflush(stdout);
     }
     for (size_t i = 0; i < count; i++) {
@@ -102,7 +150,8 @@ static void serve(kiln_engine *engine, kiln_model *model, size_t count) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 7)
+    size_t repeats = argc == 8 ? strtoul(argv[7], NULL, 10) : 0;
+    if (argc < 7 || argc > 8 || repeats >= MOST)
         return 2;
     kiln_engine_options engine_options = {
         .device = argv[2], .cache = argv[4], .tier = (kiln_tier)(argv[5][0] - '0')};
@@ -113,7 +162,7 @@ int main(int argc, char **argv) {
     kiln_status status = kiln_engine_create(&engine_options, &engine);
     if (report(status == KILN_OK ? kiln_model_load(engine, argv[1], &options, &model) : status))
         for (int64_t count; (count = read_word()) >= 0 && count <= MOST;)
-            serve(engine, model, (size_t)count);
+            serve(engine, model, (size_t)count, repeats);
     kiln_model_free(model);
     kiln_engine_free(engine);
     return 0;
