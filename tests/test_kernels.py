@@ -1,0 +1,404 @@
+"""Each kind of kernel against NumPy in float64, on each device, precision and CUDA tier."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from graphs import (
+    ROUNDING,
+    TEST_ALL,
+    Graph,
+    assert_close,
+    attention,
+    convolution,
+    encoder_layer,
+    gelu,
+    largest,
+    layer_norm,
+    linear,
+)
+from library import KilnError
+
+
+class Mode(NamedTuple):
+    precision: str = "model"
+    tier: str = "best"
+    dtype: str = "float32"  # the file's
+
+    @property
+    def tolerance(self):
+        """As a part of the largest value. Sums are float32, so only there does each term add an error."""
+        narrowest = "fp16" if self.dtype == "float16" else self.precision
+        return ROUNDING[narrowest] * (32 if narrowest == "model" else 4)
+
+    def has_tensor_cores(self, device):
+        narrow = self.precision != "model" or self.dtype == "float16"
+        return narrow and device in ("cuda", "emulated") and self.tier != "portable"
+
+
+FLOAT32, FP16, BF16, HALF_FILE = Mode(), Mode("fp16"), Mode("bf16"), Mode(dtype="float16")
+CUDA_MODES = [FP16, BF16, HALF_FILE, Mode("fp16", "mma"), Mode("fp16", "portable"), FLOAT32]
+MODES = {
+    "cpu": [FLOAT32, HALF_FILE],
+    "opencl": [FLOAT32, FP16, BF16, HALF_FILE],
+    "emulated": CUDA_MODES,
+    "cuda": CUDA_MODES,
+}
+
+
+def on_each_device(cases, modes=None):
+    """Runs each case in the first `modes` of each device. OpenCL compiles slowly, so it gets a sample."""
+    runs = []
+    for device, every in MODES.items():
+        tried = every[:modes]
+        for number, (name, case) in enumerate(cases.items()):
+            sample = [] if number % 2 else [tried[number // 2 % len(tried)]]
+            for mode in tried if TEST_ALL or device != "opencl" else sample:
+                runs.append(pytest.param(device, mode, case, id="-".join([device, *mode, name])))
+    return pytest.mark.parametrize(("any_device", "mode", "case"), runs, indirect=["any_device"])
+
+
+@pytest.fixture
+def check(session, tmp_path, any_device):
+    """Runs each call of the outputs' graph, and returns the open model."""
+
+    def run(outputs, mode=FLOAT32, slack=1, **options):
+        outputs = outputs if isinstance(outputs, list) else [outputs]
+        g = outputs[0].graph
+        model = session(
+            g.save(tmp_path / "m.onnx", outputs), any_device, mode.precision, tier=mode.tier, **options
+        )
+        for call, feed in enumerate(g.feeds):
+            got = model.run(feed)
+            for output in outputs:
+                exact, label = output.exact[call], f"{output.name} at {g.calls[call]}"
+                assert got[output.name].dtype == g.dtype
+                assert_close(got[output.name], exact, slack * mode.tolerance * largest(exact), label)
+        return model
+
+    return run
+
+
+# ---- Products ----
+
+
+def gemm(g, transposed_a, transposed_b, b):
+    a = g.input(*(40, 24)[:: -1 if transposed_a else 1])
+    b = b(*(24, 56)[:: -1 if transposed_b else 1])
+    return g.Gemm(a, b, g.weight(56), transA=transposed_a, transB=transposed_b, alpha=0.5, beta=2.0)
+
+
+def two_results(g):
+    y = linear(g.input(20, 32), 24)
+    return [y, g.Relu(y).transpose(1, 0)]
+
+
+def siblings(g, widths):
+    x = g.input(2, 19, 40)
+    return [g.Relu(linear(x, widths[0])), *(linear(x, width) for width in widths[1:])]
+
+
+PRODUCTS = {
+    "even": lambda g: g.input(64, 128) @ g.weight(128, 96),
+    "odd": lambda g: g.input(37, 53) @ g.weight(53, 29),
+    "variable-even": lambda g: g.input(48, 64) @ g.input(64, 32),
+    "variable-odd": lambda g: g.input(17, 71) @ g.input(71, 35),
+    "one-row": lambda g: linear(g.input(1, 200), 72),
+    "one-column": lambda g: g.input(33, 100) @ g.input(100),
+    "long": lambda g: g.input(16, 2120) @ g.weight(2120, 32),
+    "many-tiles": lambda g: g.input(260, 16) @ g.weight(16, 264),
+    "large-tiles": lambda g: g.input(1400, 24) @ g.weight(24, 1416),
+    "long-and-variable": lambda g: g.input(70, 3000) @ g.input(3000, 50),
+    "batches": lambda g: g.input(2, 1, 9, 16) @ g.input(3, 16, 20),
+    "batches-of-weights": lambda g: g.input(3, 18, 24) @ g.weight(3, 24, 10),
+    "weights-first": lambda g: g.weight(24, 40) @ g.input(2, 40, 13),
+    "transposed-a": lambda g: gemm(g, 1, 0, g.weight),
+    "transposed-b": lambda g: gemm(g, 0, 1, g.weight),
+    "transposed-variables": lambda g: gemm(g, 1, 1, g.input),
+    "epilogue": lambda g: gelu(linear(g.input(30, 48), 40)) + g.input(30, 40),
+    "heads": lambda g: linear(g.input(2, 11, 32), 48).reshape(0, 0, 4, 12).transpose(0, 2, 1, 3),
+    "two-results": two_results,
+    "chain": lambda g: linear(g.Relu(linear(g.input(21, 30), 64)), 10),
+    "siblings": lambda g: siblings(g, [32, 16, 40]),
+    "odd-siblings": lambda g: siblings(g, [16, 13, 8]),
+}
+
+
+def residual_block(g):
+    x = g.Relu(convolution(g.input(1, 3, 10, 10), 16, [3, 3], pads=[1] * 4))
+    y = convolution(x, 16, [3, 3], pads=[1] * 4)
+    return g.Relu(
+        g.BatchNormalization(y, g.weight(16), g.weight(16), g.weight(16), g.Abs(g.weight(16)) + 0.5) + x
+    )
+
+
+CONVOLUTIONS = {
+    "pointwise": lambda g: convolution(g.input(2, 16, 7, 7), 24, [1, 1]),
+    "padded": lambda g: convolution(g.input(1, 16, 9, 11), 32, [3, 3], pads=[1] * 4),
+    "strided": lambda g: convolution(g.input(1, 3, 21, 20), 16, [7, 7], strides=[2, 2], pads=[3, 2, 3, 1]),
+    "dilated": lambda g: convolution(g.input(1, 8, 12, 9), 8, [3, 2], dilations=[2, 3], pads=[2, 0, 1, 3]),
+    "odd-channels": lambda g: convolution(g.input(3, 5, 6, 7), 7, [3, 3], auto_pad="SAME_UPPER"),
+    "groups": lambda g: convolution(g.input(2, 24, 6, 6), 24, [3, 3], group=3, pads=[1] * 4),
+    "depthwise": lambda g: convolution(g.input(2, 16, 9, 9), 16, [3, 3], group=16, pads=[1] * 4),
+    "depthwise-doubling": lambda g: convolution(g.input(1, 5, 11, 8), 10, [5, 5], group=5, strides=[2, 1]),
+    "separable": lambda g: convolution(
+        convolution(convolution(g.input(1, 8, 7, 7), 24, [1, 1]), 24, [3, 3], group=24), 8, [1, 1]
+    ),
+    "one-dimension": lambda g: convolution(g.input(2, 8, 50), 12, [5], strides=[3], pads=[2, 2]),
+    "variable-weights": lambda g: g.Conv(g.input(1, 8, 6, 6), g.input(16, 8, 3, 3)),
+    "transposed": lambda g: g.ConvTranspose(g.input(1, 8, 5, 4), g.weight(8, 6, 3, 3), strides=[2, 2]),
+    "residual": residual_block,
+}
+
+FOLDS = {
+    "max-pool": lambda g: g.MaxPool(
+        g.input(1, 8, 9, 9) - 5.0, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4
+    ),
+    "average-pool": lambda g: g.AveragePool(g.input(2, 3, 7, 8), kernel_shape=[3, 2], pads=[1, 0, 1, 1]),
+    "global-pool": lambda g: g.GlobalAveragePool(convolution(g.input(2, 8, 7, 7), 40, [1, 1])),
+    "layer-norm": lambda g: layer_norm(g.input(10, 384) + g.input(10, 384)),
+    "odd-layer-norm": lambda g: layer_norm(g.input(3, 5, 77)),
+    "long-layer-norm": lambda g: layer_norm(g.input(2, 9001)),
+    "softmax": lambda g: g.Softmax(g.input(12, 100) * 4.0, axis=-1),
+    "softmax-down-columns": lambda g: g.Softmax(g.input(2, 37, 12), axis=1),
+    "softmax-of-large-values": lambda g: g.LogSoftmax(g.input(5, 33) * 1024.0, axis=-1),
+    "short-sum": lambda g: g.ReduceSum(g.input(700, 3), [1]),
+    "long-sum": lambda g: g.ReduceSumSquare(g.input(100003) * 0.25),
+    "long-columns": lambda g: g.ReduceMax(g.input(5001, 6) - 9.0, [0]),
+    "axes-apart": lambda g: g.ReduceMean(g.input(6, 10, 15), [0, 2], keepdims=0),
+    "long-centring": lambda g: (x := g.input(2, 40000)) - g.ReduceMin(x, [1]),
+}
+
+
+@on_each_device(PRODUCTS)
+def test_product(check, mode, case):
+    check(case(Graph(mode.dtype)), mode)
+
+
+@on_each_device(CONVOLUTIONS)
+def test_convolution(check, mode, case):
+    check(case(Graph(mode.dtype)), mode)
+
+
+@on_each_device(FOLDS)
+def test_fold(check, mode, case):
+    check(case(Graph(mode.dtype)), mode)
+
+
+def test_epilogues_and_siblings_share_a_kernel(check, any_device):
+    assert check(PRODUCTS["epilogue"](Graph())).kernels == 1
+    assert check(PRODUCTS["siblings"](Graph())).kernels == (3 if any_device == "cpu" else 1)
+
+
+@pytest.mark.parametrize("mode", [FLOAT32, FP16], ids=["model", "fp16"])
+def test_norm_of_rows_with_a_large_mean(check, mode):
+    """A mean of 1000 costs 1000 times the rounding. Squaring before centring would cost a million."""
+    g = Graph()
+    model = check(layer_norm(g.input(6, 256) + 1000.0), mode, slack=1000 / 32 if mode == FLOAT32 else 1)
+    assert model.kernels == 1
+
+
+# ---- Graphs that strain the compiler ----
+
+
+def repeated(step, x, times):
+    for _ in range(times):
+        x = step(x)
+    return x
+
+
+def shuffle(x):
+    return x.reshape(4, 5, 6).transpose(2, 0, 1).reshape(8, 15).transpose(1, 0)
+
+
+STRAINS = {
+    "long-chain": lambda g: repeated(g.Neg, g.input(5, 8), 1500),
+    "shared-chain": lambda g: repeated(lambda x: g.Max(x, g.Neg(x)), g.input(5, 8), 100),
+    "overlapping-slices": lambda g: repeated(
+        lambda x: g.Max(g.Slice(x, [1], [99]), g.Slice(x, [0], [-1])), g.input(50), 30
+    ),
+    "many-views": lambda g: repeated(shuffle, g.input(120), 40),
+    "many-pads": lambda g: repeated(lambda x: g.Pad(x, [1, 2], mode="reflect"), g.input(9), 30),
+    "wide-concat": lambda g: g.Concat(*(g.input(2, 3) for _ in range(140)), axis=1),
+    "growing-concat": lambda g: repeated(lambda x: g.Concat(x, g.input(2, 1), axis=1), g.input(2, 1), 60),
+    "wide-max": lambda g: g.Max(*(g.input(6) for _ in range(200))),
+    "many-outputs": lambda g: [x + float(i) for x in [g.Relu(g.input(3, 4))] for i in range(40)],
+    "highest-rank": lambda g: g.Softmax(g.input(*[2] * 12).transpose(*range(11, -1, -1)), axis=5),
+    "high-rank-product": lambda g: g.input(*[2] * 10, 3, 8) @ g.weight(*[2] * 10, 8, 4),
+    "constant-output": lambda g: g.Softmax(g.weight(5, 8) @ g.weight(8, 8), axis=0),
+    "input-as-output": lambda g: [x := g.input(3), g.Identity(x)],
+}
+
+
+@on_each_device(STRAINS, modes=1)
+def test_strain(check, mode, case):
+    check(case(Graph(mode.dtype)), mode)
+
+
+# ---- Attention ----
+
+
+def heads(g, queries=24, keys=24, size=32, value_size=None):
+    return g.input(2, 2, queries, size), g.input(2, 2, keys, size), g.input(2, 2, keys, value_size or size)
+
+
+def allowed_keys(g, *shape, empty_row=False):
+    def fill(sizes):
+        allowed = g.random.random(sizes) < 0.6
+        allowed[..., -1] = True
+        allowed[0, :, 0] &= not empty_row
+        return allowed
+
+    return g.input(*shape, fill=fill)
+
+
+def lowest(g):
+    return float(np.finfo(g.dtype).min)
+
+
+def exported(g, mask=lambda scores: scores):
+    """As PyTorch's exporter spells it."""
+    q, k, v = heads(g)
+    weights = g.Softmax(mask((q * 32**-0.25) @ (k.transpose(0, 1, 3, 2) * 32**-0.25)), axis=-1)
+    return g.Where(g.IsNaN(weights), 0.0, weights) @ v
+
+
+def padding_mask(g, *shape):
+    """As BERT spells it. Adding float16's lowest does not hide a score, so there every row keeps a key."""
+    allowed = allowed_keys(g, *shape, empty_row=g.dtype == np.float32)
+    return lambda scores: scores + (g.constant(1.0) - g.Where(allowed, 1.0, 0.0)) * lowest(g)
+
+
+def causal_mask(length):
+    return np.triu(np.full((length, length), -np.inf), 1)
+
+
+ATTENTIONS = {
+    "plain": lambda g: attention(*heads(g, 64, 64, 64)),
+    "exported": exported,
+    "added-bias": lambda g: attention(*heads(g), lambda s: s + g.input(1, 2, 24, 24)),
+    "padding": lambda g: attention(*heads(g), padding_mask(g, 2, 1, 1, 24)),
+    "boolean": lambda g: attention(
+        *heads(g), lambda s: g.Where(allowed_keys(g, 2, 1, 24, 24, empty_row=True), s, lowest(g))
+    ),
+    "rows-without-keys": lambda g: exported(
+        g, lambda s: s + g.Where(allowed_keys(g, 2, 1, 24, 24, empty_row=True), 0.0, -np.inf)
+    ),
+    "causal": lambda g: attention(*heads(g, 150, 150, 16), lambda s: s + causal_mask(150)),
+    "first-keys-masked": lambda g: attention(*heads(g, 300, 300, 8), lambda s: s + causal_mask(300).T),
+    "cross": lambda g: attention(*heads(g, 9, 333, 32, 48)),
+    "odd-heads": lambda g: attention(*heads(g, 19, 7, 21, 13)),
+    "wide-heads": lambda g: attention(*heads(g, 17, 40, 160)),
+    "many-heads": lambda g: attention(*(g.input(3, 44, length, 8) for length in (120, 70, 70))),
+    "shared-keys": lambda g: attention(g.input(2, 4, 10, 16), g.input(2, 1, 30, 16), g.input(2, 1, 30, 16)),
+}
+
+
+@on_each_device(ATTENTIONS)
+def test_attention(check, any_device, mode, case):
+    g = Graph(mode.dtype)
+    model = check(case(g), mode)
+    if mode.has_tensor_cores(any_device):
+        # A kernel of its own may narrow each of Q, K and V that is copied in runs, and work out a mask.
+        inputs = list(g.feeds[0].values())
+        narrowed = sum(x.dtype == np.float32 and x.shape[-1] % 8 == 0 for x in inputs[:3])
+        assert model.kernels <= 1 + narrowed + sum(x.dtype == bool for x in inputs)
+
+
+# ---- Changing shapes ----
+
+LENGTHS = [{"b": b, "n": n} for b, n in [(2, 9), (1, 1), (3, 16), (1, 17), (2, 31), (1, 64), (2, 9), (4, 5)]]
+
+
+def masked_encoder(g):
+    return encoder_layer(g.input("b", "n", 32), 2, padding_mask(g, "b", 1, 1, "n"))
+
+
+def pooled_convolution(g):
+    x = g.Relu(convolution(g.input("b", 3, 6, "n"), 8, [3, 3], strides=[2, 2], pads=[1] * 4))
+    return g.GlobalAveragePool(x)
+
+
+CHANGING = {
+    "encoder": masked_encoder,
+    "convolution": pooled_convolution,
+    "inner": lambda g: g.input("b", 8, "n") @ g.input("b", "n", 16),
+    "cache": lambda g: g.Softmax(g.Concat(g.input("b", "n", 4), g.input("b", 1, 4), axis=1), axis=1),
+}
+
+
+@on_each_device(CHANGING)
+def test_changing_shapes(check, mode, case):
+    assert check(case(Graph(mode.dtype, LENGTHS)), mode).programs <= 3
+
+
+def test_many_free_dimensions(check):
+    g = Graph(calls=[dict(zip("abcdef", sizes, strict=True)) for sizes in [range(2, 8), range(6, 0, -1)]])
+    x = g.Pad(g.input(*"abcdef"), [1] * 12).transpose(5, 0, 4, 1, 3, 2)
+    assert check(g.Slice(x.reshape(-1), [1], [2**63 - 1], [0], [2])).programs == 1
+
+
+def test_sizes_far_apart(check):
+    g = Graph(calls=[{"n": n} for n in (3, 70000, 4096, 4095, 1, 5003)])
+    check(g.ReduceL1(g.input(2, "n"), [1]))
+
+
+def test_fixed_shapes_compile_once_each(check):
+    g = Graph(calls=[{"n": 3}, {"n": 8}, {"n": 3}])
+    assert check(g.Relu(g.input("n")), fixed_shapes=True).programs == 2
+
+
+@pytest.mark.parametrize("any_device", ["cpu"], indirect=True)
+def test_programs_are_dropped_and_made_again(check):
+    g = Graph(calls=[{"n": n} for n in [*range(1, 100), 1]])
+    assert check(linear(g.input("n", 8), 8), fixed_shapes=True).programs == 100
+
+
+def test_empty_tensors(check):
+    g = Graph(calls=[{"n": 0}, {"n": 3}, {"n": 0}])
+    x = g.input("n", 8)
+    check(
+        [linear(x, 8), g.ReduceSum(x, [0]), x.transpose(1, 0) @ x + 1.0, g.Concat(x, g.weight(2, 8), axis=0)]
+    )
+
+
+def test_nan_and_infinity_survive(session, tmp_path, any_device):
+    g = Graph()
+    x = g.input(3, 5000)
+    outputs = [
+        g.ReduceMax(x, [1], keepdims=0),
+        g.ReduceMin(x, [1], keepdims=0),
+        g.ReduceSum(x, [1], keepdims=0),
+    ]
+    given = np.ones((3, 5000), np.float32)
+    given[0, 4321], given[1, 77], given[2] = np.nan, np.inf, -np.inf
+    got = session(g.save(tmp_path / "m.onnx", outputs), any_device, "fp16").run({x.name: given})
+    for output, fold in zip(outputs, [np.max, np.min, np.sum], strict=True):
+        np.testing.assert_array_equal(got[output.name], fold(given, axis=1))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int32", "int64"])
+def test_other_types_stay_exact(session, tmp_path, any_device, dtype):
+    """The sums need more bits than float32 has."""
+    g = Graph(dtype)
+
+    def fill(sizes):
+        return g.random.integers(0, 700, sizes).astype(dtype)
+
+    x = g.input(5, 5000, fill=fill)
+    outputs = [x @ g.constant(fill([5000, 12])), g.ReduceSum(x * x, [1]), g.ReduceMax(x, [0])]
+    got = session(g.save(tmp_path / "m.onnx", outputs), any_device, "fp16").run(g.feeds[0])
+    for output in outputs:
+        assert np.array_equal(got[output.name], output.exact[0])
+
+
+@pytest.mark.parametrize("bad", [10, -11, 2**32])
+def test_index_out_of_range(check, bad):
+    g = Graph()
+    ids = g.input(4, fill=lambda _: np.array([0, 9, -10, -1]))
+    rows = g.Gather(g.weight(10, 8), ids)
+    model = check(rows)
+    for _ in range(2):  # launched, then replayed
+        with pytest.raises(KilnError, match="out of range"):
+            model.run({ids.name: np.array([0, bad, 1, 2])})
+        assert np.array_equal(model.run(g.feeds[0])[rows.name], rows.exact[0])
