@@ -6,6 +6,7 @@
 
 enum {
     MAX_GROUP_COST = 4000,
+    MAX_GROUP_DEPTH = 128, /* several groups may be joined later, and must stay within what the IR allows */
     MAX_GROUP_LOADS = 24,
     MAX_MOVED_LOADS = 2,
     LONG_ROW = 1 << 15, /* one work group is too little for a row this long */
@@ -148,11 +149,25 @@ static bool is_operand(const group *gr, expr load) {
     return load == gr->a || load == gr->b || load == gr->v;
 }
 
+static int64_t greatest_cost(exprs loads) {
+    int cost = 0;
+    EACH (load, loads)
+        cost = MAX(cost, (*load)->cost);
+    return cost;
+}
+
+/* One index is put into another at each use of a variable, so their costs multiply. */
+static bool grows_too_much(const fuser *f, const group *gr, const node *n, exprs loads) {
+    expr value = gr->stores.items[0].value;
+    return value->cost + n->body->cost > MAX_GROUP_COST || value->depth + n->body->depth > MAX_GROUP_DEPTH ||
+           greatest_cost(loads) * greatest_cost(loads_of(f, n)) > MAX_GROUP_COST;
+}
+
 static bool can_take(fuser *f, group *gr, const node *n, bool only_reader) {
     int all, own = loads_of(f, n).count;
     exprs loads = loads_in(gr, n, &all);
     if (all + own * loads.count > MAX_GROUP_LOADS || belongs_to_product(f, n, gr) ||
-        gr->stores.items[0].value->cost + n->body->cost > MAX_GROUP_COST)
+        grows_too_much(f, gr, n, loads))
         return false;
     if (n->kind == NODE_MAP && own <= MAX_MOVED_LOADS && only_moves(n->body)) {
         /* Matrix units copy their operands straight from memory. */
