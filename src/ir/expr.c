@@ -284,7 +284,9 @@ static expr load(graph *g, struct expr prototype) {
     bool literal = n->kind == NODE_CONSTANT;
     int64_t position = 0;
     for (int d = 0; d < n->shape.rank; d++) {
-        expr size = n->shape.at[d], at = ex_is(size, 1) ? ex_index(g, 0) : prototype.args[1 + d];
+        expr size = n->shape.at[d], at = prototype.args[1 + d];
+        if (ex_is(size, 1) && at->op != OP_CHECKED) /* a check must still be made */
+            at = ex_index(g, 0);
         require(at, at->type == T_INDEX);
         if (at->hi < 0 || at->lo >= size->hi)
             return zero; /* only under a guard that is false */

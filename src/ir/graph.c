@@ -159,6 +159,11 @@ node *graph_update_begin(graph *g, kiln_type type, shape s, const node *base) {
     return (node *)add_node(g, n, (uint64_t)g->node_count);
 }
 
+static expr open_fold(expr part, void *data) {
+    (void)data;
+    return part->op == OP_FOLD ? part->args[0] : part;
+}
+
 const node *graph_update_end(node *n, update u) {
     graph *g = n->graph;
     indices all = u.rows;
@@ -172,6 +177,8 @@ const node *graph_update_end(node *n, update u) {
     int kept = 0;
     for (int i = 0; i < u.write_count && !idle; i++) {
         store w = u.writes[i];
+        if (u.inner.rank == 0) /* graph_inner leaves out axes of one element */
+            w = (store){ex_transform(w.place, open_fold, NULL), ex_transform(w.value, open_fold, NULL)};
         if (w.value->type != arith_of(n->type))
             graph_fail(g, KILN_ERROR_MODEL, "its operands do not give %s", kiln_type_name(n->type));
         if (w.place->op == OP_LOAD) /* else it is never written */

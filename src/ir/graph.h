@@ -45,7 +45,7 @@ typedef struct update {
     expr step;       /* from graph_step; null for a single step */
     bool rows_apart; /* no row touches an element that another row writes, so rows need not keep in step */
     indices rows;    /* from graph_indices */
-    axes inner;      /* from graph_inner; not empty if there is a fold */
+    axes inner;      /* from graph_inner */
     int write_count;
     store writes[MAX_WRITES]; /* places come from node_load, perhaps under ex_guarded */
 } update;

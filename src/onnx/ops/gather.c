@@ -1,8 +1,7 @@
 /* Operators that read at indices which come from a tensor. */
-#include "onnx/operator.h"
+#include "onnx/ops/gather.h"
 
-/* `index` as a position along an axis of `x`. A negative one counts from the end. */
-static expr position_along(call *c, const node *x, int axis, expr index) {
+expr position_along(call *c, const node *x, int axis, expr index) {
     expr size = x->shape.at[axis];
     if (ex_is(size, 0))
         graph_fail(c->graph, KILN_ERROR_DATA, "no index is in range for axis %d, which is empty", axis);
@@ -16,6 +15,35 @@ static expr position_along(call *c, const node *x, int axis, expr index) {
     REQUIRE(c, graph_decide(ex_within(position, size)), "index %" PRId64 " is out of range for axis %d of %s",
             graph_hint(index), axis, shape_text(c->graph, &x->shape));
     return position;
+}
+
+void require_picks_fit(call *c, const node *picks, const node *x, int axis) {
+    bool fits = picks->shape.rank == x->shape.rank;
+    for (int d = 0; fits && d < x->shape.rank; d++)
+        fits = d == axis || graph_decide(ex_le(picks->shape.at[d], x->shape.at[d]));
+    REQUIRE(c, fits, "indices of shape %s do not fit data of shape %s", shape_text(c->graph, &picks->shape),
+            shape_text(c->graph, &x->shape));
+}
+
+void require_countable(expr size) {
+    if (!graph_decide(ex_le(size, ex_index(size->graph, INT32_MAX))))
+        graph_fail(size->graph, KILN_ERROR_UNSUPPORTED, "an axis of %" PRId64 " elements is too long for it",
+                   graph_hint(size));
+}
+
+const node *node_taken(const node *x, int axis, const node *positions) {
+    shape s = positions->shape;
+    indices i = graph_indices(&s);
+    i.at[axis] = ex_checked(node_at(positions, &i), x->shape.at[axis]);
+    return graph_map(x->type, s, node_at(x, &i));
+}
+
+const node *node_slices(const node *x, int axis, const node *positions) {
+    shape s = x->shape;
+    s.at[axis] = positions->shape.at[0];
+    indices i = graph_indices(&s);
+    return node_taken(x, axis,
+                      graph_map(positions->type, s, node_at(positions, &(indices){1, {i.at[axis]}})));
 }
 
 static const node *lower_gather(call *c) {
@@ -36,12 +64,8 @@ static const node *lower_gather(call *c) {
 static const node *lower_gather_elements(call *c) {
     const node *x = call_data(c, 1), *picks = call_input(c, 1, INDEX_TYPES);
     int axis = call_axis(c, call_int(c, "axis", 0), x->shape.rank);
+    require_picks_fit(c, picks, x, axis);
     shape s = picks->shape;
-    bool fits = s.rank == x->shape.rank;
-    for (int d = 0; fits && d < s.rank; d++)
-        fits = d == axis || graph_decide(ex_le(s.at[d], x->shape.at[d]));
-    REQUIRE(c, fits, "indices of shape %s do not fit data of shape %s", shape_text(c->graph, &s),
-            shape_text(c->graph, &x->shape));
     indices i = graph_indices(&s);
     if (shape_is_empty(&s))
         return node_zeros(c->graph, x->type, s);

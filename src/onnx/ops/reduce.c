@@ -1,4 +1,4 @@
-/* The Reduce operators, and CumSum. */
+/* The Reduce operators. */
 #include "onnx/ops/reduce.h"
 
 #include <math.h>
@@ -71,13 +71,16 @@ static const node *log_sum(call *c, const node *x, const reduction *r) {
 }
 
 /* Shifted by the largest element against overflow, unless that is infinite and would make NaNs. */
-static const node *log_sum_exp(call *c, const node *x, const reduction *r) {
-    (void)c;
-    expr element = ex_as_real(node_at(x, &r->at));
+expr reduction_log_sum_exp(const reduction *r, expr element) {
     expr largest = node_at(reduction_fold(r, OP_MAX, element), &r->outer);
     expr shift = ex_select(ex_lt(ex_abs(largest), ex_like(largest, INFINITY)), largest, ex_like(largest, 0));
     expr sum = real_sum(r, ex_unary(OP_EXP, ex_sub(element, shift)));
-    return real_result(x, r, ex_add(ex_unary(OP_LOG, sum), shift));
+    return ex_add(ex_unary(OP_LOG, sum), shift);
+}
+
+static const node *log_sum_exp(call *c, const node *x, const reduction *r) {
+    (void)c;
+    return real_result(x, r, reduction_log_sum_exp(r, ex_as_real(node_at(x, &r->at))));
 }
 
 /* ---- Operators ---- */
@@ -121,26 +124,9 @@ static expr square(call *c, const expr *x) {
     return ex_mul(x[0], x[0]);
 }
 
-/* Each element sums the axis under a mask. That is quadratic, which suits the position counts of text models.
- */
-static const node *lower_cumulative_sum(call *c) {
-    const node *x = call_data(c, 1);
-    expr asked = ex_convert(call_known_scalar(c, call_input(c, 1, INDEX_TYPES), "axis"), T_INDEX);
-    int axis = call_axis(c, graph_fix(asked), x->shape.rank);
-    shape s = x->shape;
-    indices i = graph_indices(&s), j = i;
-    axes inner = {0};
-    j.at[axis] = graph_inner(&inner, s.at[axis]);
-    op precedes = call_int(c, "exclusive", 0) ? OP_LT : OP_LE;
-    expr counted = call_int(c, "reverse", 0) ? ex_binary(precedes, i.at[axis], j.at[axis])
-                                             : ex_binary(precedes, j.at[axis], i.at[axis]);
-    return graph_reduce(x->type, s, inner, OP_ADD, ex_guarded(counted, node_at(x, &j)));
-}
-
 #define ATTRIBUTES "axes keepdims noop_with_empty_axes"
 
 const lowering reduce_lowerings[] = {
-    {"CumSum", 11, 2, 2, NUMBERS, lower_cumulative_sum, "exclusive reverse"},
     {"ReduceL1", 1, 1, 2, NUMBERS, lower_fold, ATTRIBUTES, .op = OP_ADD, .formula = magnitude},
     {"ReduceL2", 1, 1, 2, NUMBERS, lower_length, ATTRIBUTES},
     {"ReduceLogSum", 1, 1, 2, NUMBERS, lower_log_sum, ATTRIBUTES},

@@ -16,5 +16,7 @@ reduction reduction_over(const node *x, axis_set set);
 const node *reduction_fold(const reduction *r, op o, expr body);
 /* The mean of `body`, as a map of type `type` after a sum. */
 const node *reduction_mean(const reduction *r, kiln_type type, expr body);
+/* The logarithm of the sum of the exponentials of a float, at `outer`. */
+expr reduction_log_sum_exp(const reduction *r, expr element);
 /* The element of a result that stands for the source's element `i`. */
 expr reduced_at(const node *result, const indices *i);

@@ -9,6 +9,10 @@ const node *node_reshaped(const node *x, shape s) {
     return graph_map(x->type, s, node_at(x, &j));
 }
 
+const node *node_flattened(const node *x) {
+    return node_reshaped(x, (shape){1, {shape_count(x->graph, &x->shape)}});
+}
+
 const node *node_transposed(const node *x, const int *order) {
     shape s = {0};
     for (int d = 0; d < x->shape.rank; d++)

@@ -5,6 +5,7 @@
 
 /* `s` has as many elements as `x`. */
 const node *node_reshaped(const node *x, shape s);
+const node *node_flattened(const node *x);
 /* Axis d of the result is axis order[d] of `x`. */
 const node *node_transposed(const node *x, const int *order);
 /* Without the axes of `set`, whose sizes are 1. */

@@ -17,8 +17,7 @@ typedef struct window {
     bool transposed;                        /* it slides over the output, and the padding is cut from that */
 } window;
 
-/* These read the node's attributes. The kernel's shape is that of `weights`, which may be null in the first.
- */
+/* These read the node's attributes. The kernel's shape is that of `weights`, which may be null. */
 window window_over(call *c, const node *x, const node *weights);
 window window_transposed(call *c, const node *x, const node *weights);
 
