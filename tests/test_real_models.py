@@ -5,11 +5,13 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import real_models
 from graphs import TEST_ALL
-from real_models import MODELS, compare
+from real_models import MODELS, compare, edits
 from real_models.calls import sentences
+from real_models.catalogue import FP32
 from real_models.sources import Unavailable
 
 ACCURACY = runpy.run_path(str(Path(__file__).parents[1] / "bench" / "accuracy.py"))
@@ -44,13 +46,42 @@ def assert_within(errors, bound):
     assert {label: error for label, error in errors.items() if not error <= bound} == {}
 
 
-@pytest.mark.parametrize("name", CHOSEN)
-def test_model_matches_onnx_runtime(session, device, name):
+def errors_of(session, device, name):
     model, folder = MODELS[name], folder_of(name)
     loaded = session(folder / "model.onnx", device)
     errors = compare.errors(model, compare.answers(model, folder, loaded.run), expected(name))
     print(f"error {max(errors.values()):.1e}, {loaded.kernels} kernels, {loaded.programs} programs")
-    assert_within(errors, model.bound)
+    return errors
+
+
+@pytest.mark.parametrize("name", [name for name in CHOSEN if not MODELS[name].chaotic])
+def test_model_matches_onnx_runtime(session, device, name):
+    assert_within(errors_of(session, device, name), MODELS[name].bound)
+
+
+@pytest.mark.parametrize("name", [name for name in CHOSEN if MODELS[name].chaotic])
+class TestQuantisedActivations:
+    """An activation that rounds the other way sets off many more. ONNX Runtime's own answer for a hundred
+    tokens often moves by 10% when the norms' weights change in their last bit, so no bound holds for every
+    call of the whole model."""
+
+    def test_short_calls_match_as_a_rule(self, session, device, name):
+        errors = errors_of(session, device, name).values()
+        assert np.median(list(errors)) <= MODELS[name].bound, errors
+
+    def test_every_step_matches_from_the_same_activations(self, session, device, name, tmp_path):
+        folder = folder_of(name)
+        model = onnx.load(folder / "model.onnx")
+        readers = edits.quantised_values(model)
+        reference = compare.onnx_runtime(model.SerializeToString())
+        replaced = edits.read_from_inputs(model, readers)
+        onnx.save(model, tmp_path / "steps.onnx")
+        loaded = session(tmp_path / "steps.onnx", device)
+        for batch, length in [(3, 37), (2, 64)]:
+            inputs = sentences(folder, batch, length)
+            right = reference(inputs)
+            ours = loaded.run(inputs | {given: right[value] for given, value in replaced.items()})
+            assert_within(compare.errors(MODELS[name], [ours], [right]), FP32)
 
 
 @pytest.fixture(scope="module")

@@ -34,6 +34,11 @@ def embed(run, folder):
         run(sentences(folder, batch, length))
 
 
+def embed_briefly(run, folder):
+    for batch, length in [(1, 5), (1, 9), (2, 6), (1, 13), (3, 4), (1, 7), (2, 8)]:
+        run(sentences(folder, batch, length))
+
+
 def detect_voice(run, _):
     for rate, batch in [(16000, 1), (8000, 1), (16000, 3)]:
         chunk, context = rate * 32 // 1000, rate * 4 // 1000

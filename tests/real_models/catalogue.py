@@ -17,11 +17,15 @@ class Model:
     bound: float = FP32
     small: bool = False  # checked in every run of the tests
     audio: str | None = None  # the output that is compared as a spectrogram
+    chaotic: bool = False  # it quantises its activations, so one rounding can change its answer
 
 
-def minilm(variant, **options):
-    source = hub("Xenova/all-MiniLM-L6-v2", model=f"onnx/{variant}.onnx", tokenizer="tokenizer.json")
-    return Model(source, calls.embed, **options)
+def minilm(variant):
+    return hub("Xenova/all-MiniLM-L6-v2", model=f"onnx/{variant}.onnx", tokenizer="tokenizer.json")
+
+
+def minilm_in_bytes(variant, **options):
+    return Model(minilm(variant), calls.embed_briefly, REDUCED, chaotic=True, **options)
 
 
 def silero(version, **options):
@@ -44,12 +48,13 @@ KOKORO = hub("onnx-community/Kokoro-82M-v1.0-ONNX", model="onnx/model.onnx", tok
 WHISPER = "openai/whisper-tiny"
 
 MODELS = {
-    "minilm": minilm("model", small=True),
-    "minilm-quantized": minilm("model_quantized", bound=REDUCED, small=True),
-    **{
-        f"minilm-{kind}": minilm(f"model_{kind}", bound=REDUCED)
-        for kind in ("fp16", "int8", "uint8", "q4", "q4f16")
-    },
+    "minilm": Model(minilm("model"), calls.embed, small=True),
+    "minilm-fp16": Model(minilm("model_fp16"), calls.embed, REDUCED),
+    "minilm-q4": Model(minilm("model_q4"), calls.embed, REDUCED),
+    "minilm-q4f16": Model(minilm("model_q4f16"), calls.embed, REDUCED),
+    "minilm-quantized": minilm_in_bytes("model_quantized", small=True),
+    "minilm-int8": minilm_in_bytes("model_int8"),
+    "minilm-uint8": minilm_in_bytes("model_uint8"),
     "silero": silero("6.2.0", small=True),  # 25 nested Ifs
     "silero-flat": silero("6.3"),
     "ocr-detector": Model(ocr_v6("det"), calls.detect_text, small=True),

@@ -1,4 +1,4 @@
-"""The changes that make speech models comparable between runtimes."""
+"""The changes that make models comparable between runtimes."""
 
 import numpy as np
 import onnx
@@ -34,9 +34,27 @@ def pin_durations(model):
     _pin(model.graph, rounding.output[0], 2)
 
 
+def quantised_values(model):
+    """Makes outputs of the values that the model quantises, and returns the nodes that read them."""
+    readers = [node for node in model.graph.node if node.op_type == "DynamicQuantizeLinear"]
+    for name in dict.fromkeys(node.input[0] for node in readers):
+        _expose(model.graph, name)
+    return readers
+
+
+def read_from_inputs(model, readers):
+    """Gives each node a new input of the model to read. Returns the name that each input stands in for."""
+    replaced = {f"given{index}": node.input[0] for index, node in enumerate(readers)}
+    for name, node in zip(replaced, readers, strict=True):
+        node.input[0] = name
+        model.graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
+    return replaced
+
+
 def without_kokoro_source(fetch):
     """Kokoro's vocoder is excited by a source whose phase is as good as random: it is the angle of bins
-    that hold only rounding errors. So the source is set to zero, and what lies ahead of it is output."""
+    that hold only rounding errors. A change in the style's last bit moves ONNX Runtime's spectrogram by half.
+    So the source is set to zero, and what lies ahead of it is output."""
 
     def fill(folder):
         fetch(folder)
