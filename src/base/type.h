@@ -5,8 +5,20 @@
 
 #include "kiln/kiln.h"
 
+/* What holds an element inside a graph. For the small types it is a byte, with an integer's value or a
+ * float's code. */
+static inline kiln_type type_carrier(kiln_type type) {
+    return type <= KILN_BFLOAT16 ? type : type == KILN_INT4 || type == KILN_INT2 ? KILN_INT8 : KILN_UINT8;
+}
+
+/* Of its carrier. */
 static inline size_t type_bytes(kiln_type type) {
-    return (size_t)kiln_type_bits(type) / 8;
+    return (size_t)(kiln_type_bits(type) + 7) / 8;
+}
+
+/* True if elements share bytes, in files and in the caller's tensors. */
+static inline bool type_is_packed(kiln_type type) {
+    return kiln_type_bits(type) % 8 != 0;
 }
 
 static inline float float_from_bits(uint32_t bits) {

@@ -251,6 +251,7 @@ static int elementwise(translation *t, block *b, expr e, bool wide) {
         args[i] = operand_of(t, b, wide, e->args[i]);
     step s = {STEP_APPLY, .a = args[0], .b = args[1], .c = args[2]};
     switch (e->op) {
+    case OP_BITCAST:
     case OP_SIZE: return args[0];
     case OP_CHECKED: s.kind = STEP_CHECK; return emit(t, b, wide, s);
     case OP_CAST:

@@ -7,7 +7,7 @@ work *work_of(fuser *f, const node *n) {
         return w;
     w = NEW(f->arena, work, 1);
     *w = (work){.node = n, .host = n, .output = -1, .producer = -1};
-    w->buffer = (buffer){.node = n, .type = n->type, .number = -1};
+    w->buffer = (buffer){.node = n, .type = type_carrier(n->type), .number = -1};
     for (int d = 0; d < n->shape.rank; d++)
         w->buffer.order[d] = d;
     if (is_given(f, n)) {

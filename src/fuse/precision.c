@@ -40,6 +40,7 @@ static bool risky(fuser *f, expr e, int depth) {
     case OP_CONSTANT: return arith_is_float(e->type) && is_large(e->value.f);
     case OP_LOAD: return load_is_risky(f, e->node, depth);
     case OP_CAST: return e->args[0]->type != T_BOOL;
+    case OP_BITCAST:
     case OP_EXP:
     case OP_EXPM1:
     case OP_POW:

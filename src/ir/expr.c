@@ -240,7 +240,7 @@ expr ex_convert(expr a, arith type) {
 }
 
 static expr round_to(expr a, kiln_type storage) {
-    kiln_type held = a->op == OP_LOAD ? a->node->type : a->storage;
+    kiln_type held = a->op == OP_LOAD ? type_carrier(a->node->type) : a->storage;
     /* A float node is rounded only if it is stored, so loading one promises nothing unless it was given. */
     bool given = a->op != OP_LOAD || !arith_is_float(a->type) || !a->node->body;
     if (storage == arith_storage(a->type) || (held == storage && given))
@@ -254,7 +254,21 @@ static expr round_to(expr a, kiln_type storage) {
 }
 
 expr ex_cast(expr a, kiln_type storage) {
-    return round_to(ex_convert(a, arith_of(storage)), storage);
+    return round_to(ex_convert(a, arith_of(storage)), type_carrier(storage));
+}
+
+expr ex_bitcast(expr a, arith type) {
+    int width = kiln_type_bits(arith_storage(type));
+    require(a, width == kiln_type_bits(arith_storage(a->type)));
+    if (arith_is_float(a->type) == arith_is_float(type))
+        return plain_cast(a, type);
+    arith word = width == 32 ? T_U32 : T_U64, to = arith_is_float(type) ? type : word;
+    a = arith_is_float(type) ? plain_cast(a, word) : a;
+    if (ex_is_constant(a))
+        return plain_cast(ex_constant(a->graph, to, scalar_bitcast(a->type, to, a->value)), type);
+    if (a->op == OP_BITCAST)
+        return plain_cast(a->args[0], type);
+    return plain_cast(ex_intern(a->graph, (struct expr){.op = OP_BITCAST, .type = to, PARTS(a)}), type);
 }
 
 /* ---- Reading ---- */
@@ -310,6 +324,7 @@ expr ex_make(graph *g, struct expr prototype) {
     switch (prototype.op) {
     case OP_SELECT: return ex_select(args[0], args[1], args[2]);
     case OP_CAST: return plain_cast(args[0], prototype.type);
+    case OP_BITCAST: return ex_bitcast(args[0], prototype.type);
     case OP_ROUND: return round_to(args[0], prototype.storage);
     case OP_VARIABLE: return ex_variable((int)prototype.value.i, args[0]);
     case OP_SIZE: return ex_is_constant(args[0]) ? args[0] : ex_intern(g, prototype);

@@ -115,8 +115,10 @@ expr ex_fold(op o, expr body);
 
 /* To another arithmetic type. Floats truncate to integers and saturate, with NaN as 0; integers wrap. */
 expr ex_convert(expr a, arith type);
-/* To the value that an element of type `storage` would hold. */
+/* To the value that an element of type `storage` would hold; for a small type, that its carrier would. */
 expr ex_cast(expr a, kiln_type storage);
+/* The same bits, as another type of the same width. */
+expr ex_bitcast(expr a, arith type);
 
 /* ---- Indices ---- */
 

@@ -46,11 +46,13 @@ static const node *add_node(graph *g, node n, uint64_t identity) {
 }
 
 const node *graph_input(graph *g, int position, kiln_type type, shape s) {
+    if (type_is_packed(type))
+        return packed_elements(graph_input(g, position, KILN_UINT8, packed_shape(g, type, s)), type, s);
     return add_node(g, (node){.kind = NODE_INPUT, .type = type, .shape = s, .input = position},
                     (uint64_t)position);
 }
 
-const node *graph_constant(graph *g, kiln_type type, shape s, const void *data, uint64_t identity) {
+static const node *add_constant(graph *g, kiln_type type, shape s, const void *data, uint64_t identity) {
     size_t size = type_bytes(type), bytes = (size_t)graph_fix(shape_count(g, &s)) * size;
     /* If the elements are all one value, kernels take it as a literal. */
     if (size && (bytes == 0 || !memcmp(data, (const char *)data + size, bytes - size)))
@@ -58,6 +60,13 @@ const node *graph_constant(graph *g, kiln_type type, shape s, const void *data, 
                          ex_constant(g, arith_of(type), bytes ? scalar_read(type, data, 0) : (scalar){0}));
     return add_node(
         g, (node){.kind = NODE_CONSTANT, .type = type, .shape = s, .data = data, .constant = true}, identity);
+}
+
+const node *graph_constant(graph *g, kiln_type type, shape s, const void *data, uint64_t identity) {
+    if (type_is_packed(type))
+        return packed_elements(add_constant(g, KILN_UINT8, packed_shape(g, type, s), data, identity), type,
+                               s);
+    return add_constant(g, type, s, data, identity);
 }
 
 static bool is_view(kiln_type type, expr body) {
@@ -139,7 +148,7 @@ const node *graph_list(graph *g, kiln_type type, int rank, const expr *values, i
             scalar_write(type, data, i, ex_cast(values[i], type)->value);
     }
     if (literal)
-        return graph_constant(g, type, s, data, hash_bytes(data, (size_t)count * type_bytes(type), 0));
+        return add_constant(g, type, s, data, hash_bytes(data, (size_t)count * type_bytes(type), 0));
     for (int i = count - 1; i >= 0; i--) {
         expr value = ex_cast(values[i], type);
         body = i == count - 1 ? value : ex_select(ex_eq(position, ex_index(g, i)), value, body);

@@ -133,8 +133,19 @@ shape axes_extents(const axes *a);
 expr axes_count(graph *g, const axes *a);
 uint64_t axes_bits(const axes *a);
 
+/* ---- Fields of bits ---- */
+
+/* Takes the low `from` bits of each element along `axis` as one stream, lowest bit first and with zeros past
+ * its end, and cuts that into fields of `to` bits. Gives the one at `i`, as an unsigned integer. */
+expr regrouped_at(const node *n, int axis, int from, int to, indices i);
+/* How many fields of `to` bits it takes to hold `count` of `from` bits. */
+expr regrouped_count(expr count, int from, int to);
+/* The low bits of an integer, as the carrier of a type of at most 8 bits holds them. */
+expr ex_wrapped(expr a, kiln_type type);
+
 /* ---- Nodes. Asking for one that exists gives that one. ---- */
 
+/* These two take the elements as a caller holds them. For a packed type they give a map over the bytes. */
 const node *graph_input(graph *g, int position, kiln_type type, shape s);
 /* The node that holds the bytes of `n` as a caller sees them: `n` itself, unless its elements are packed. */
 const node *graph_output(const node *n);

@@ -34,6 +34,10 @@ substitution load_substitution(expr load);
 /* Gives the variables of `inner` their values at a row-major position. */
 void place_inner(substitution *s, const axes *inner, expr position);
 
+/* The row of bytes that holds a tensor of a packed type, and the tensor that such a row holds. */
+shape packed_shape(graph *g, kiln_type type, shape s);
+const node *packed_elements(const node *bytes, kiln_type type, shape s);
+
 /* Fills in `lo` and `hi` from those of the arguments. */
 void bounds_derive(struct expr *e);
 /* With each OP_SIZE opened. */

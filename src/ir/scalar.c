@@ -104,9 +104,15 @@ scalar scalar_cast(arith from, arith to, scalar a) {
     return (scalar){.i = to == T_I32 ? (int32_t)i : to == T_U32 ? (int64_t)(uint32_t)i : i};
 }
 
+scalar scalar_bitcast(arith from, arith to, scalar a) {
+    uint64_t bits;
+    scalar_write(arith_storage(from), &bits, 0, a);
+    return scalar_read(arith_storage(to), &bits, 0);
+}
+
 scalar scalar_read(kiln_type storage, const void *elements, int64_t index) {
     bool real = arith_is_float(arith_of(storage));
-    switch (storage) {
+    switch (type_carrier(storage)) {
 #define X(type, stored, wide, widen, narrow)                                                                 \
     case type: {                                                                                             \
         stored raw;                                                                                          \
@@ -122,7 +128,7 @@ scalar scalar_read(kiln_type storage, const void *elements, int64_t index) {
 
 void scalar_write(kiln_type storage, void *elements, int64_t index, scalar a) {
     bool real = arith_is_float(arith_of(storage));
-    switch (storage) {
+    switch (type_carrier(storage)) {
 #define X(type, stored, wide, widen, narrow)                                                                 \
     case type: {                                                                                             \
         stored raw = narrow(real ? (wide)a.f : (wide)a.i);                                                   \

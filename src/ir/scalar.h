@@ -97,8 +97,9 @@ typedef enum op {
     SCALAR_OPS(X)
 #undef X
         OP_SELECT, /* (condition, a, b); both sides may be computed */
-    OP_CAST,  /* (a) to the expression's type. A float must fit an integer type: ex_convert sees to that */
-    OP_ROUND, /* (a) as it would be after a trip through `storage`: rounded or wrapped */
+    OP_CAST,    /* (a) to the expression's type. A float must fit an integer type: ex_convert sees to that */
+    OP_ROUND,   /* (a) as it would be after a trip through `storage`: rounded or wrapped */
+    OP_BITCAST, /* the bits of (a), between a float and the unsigned integer of its width */
     OP_CONSTANT,
 
     /* Indices */
@@ -138,6 +139,7 @@ bool op_accepts(op o, arith type);
 /* `o` is one of SCALAR_OPS, and accepts `type`, which is its operands'. */
 scalar scalar_apply(op o, arith type, scalar a, scalar b);
 scalar scalar_cast(arith from, arith to, scalar a);
+scalar scalar_bitcast(arith from, arith to, scalar a);
 /* The value is of arith_of(storage). Elements need not be aligned. */
 scalar scalar_read(kiln_type storage, const void *elements, int64_t index);
 void scalar_write(kiln_type storage, void *elements, int64_t index, scalar a);

@@ -139,6 +139,7 @@ scalar ex_evaluate(expr e, const int64_t *symbols, const int64_t *variables) {
     case OP_SIZE: return ARG(0);
     case OP_SELECT: return ARG(0).i ? ARG(1) : ARG(2);
     case OP_CAST: return scalar_cast(e->args[0]->type, e->type, ARG(0));
+    case OP_BITCAST: return scalar_bitcast(e->args[0]->type, e->type, ARG(0));
     case OP_ROUND: {
         uint64_t element;
         scalar_write(e->storage, &element, 0, ARG(0));

@@ -97,7 +97,7 @@ static const char *narrow(printer *p, kiln_type storage, const char *value) {
 static const char *float_literal(printer *p, arith type, double x) {
     const char *suffix = type == T_F32 ? "f" : "", *sign = signbit(x) ? "-" : "";
     if (!isfinite(x))
-        return FORMAT(p, "(%s)FLOAT_FROM_BITS(0x%" PRIx32 "u)", arith_name(p, type), float_bits((float)x));
+        return FORMAT(p, "(%s)BITCAST_f32(0x%" PRIx32 "u)", arith_name(p, type), float_bits((float)x));
     if (fabs(x) < 1e6 && x == floor(x))
         return FORMAT(p, "(%s%d.0%s)", sign, (int)fabs(x), suffix);
     int exponent;
@@ -242,6 +242,7 @@ static const char *computation(printer *p, expr e) {
     case OP_FLOORMOD: return division(p, e);
     case OP_CHECKED: return checked(p, e);
     case OP_CAST: return FORMAT(p, "(%s)%s", arith_name(p, e->type), print_value(p, e->args[0]));
+    case OP_BITCAST: return FORMAT(p, "BITCAST_%s(%s)", arith_name(p, e->type), print_value(p, e->args[0]));
     case OP_ROUND: return widen(p, e->storage, narrow(p, e->storage, print_value(p, e->args[0])));
     case OP_SHUFFLE: return FORMAT(p, "SHUFFLE(%s, %d)", print_value(p, e->args[0]), (int)e->value.i);
     case OP_SELECT: {

@@ -1,7 +1,7 @@
 /* A tensor's shape and elements, from each of the ways that ONNX stores them. */
 #include "onnx/model_reader.h"
 
-#include <string.h>
+#include "base/type.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "elements are used in place, and ONNX's are little-endian");
@@ -52,10 +52,36 @@ static const void *in_place(arena *a, const onnx_tensor *tensor, span data) {
     return data.bytes;
 }
 
-/* Each varint holds one element's bits, whether the type is an integer or a 16-bit float. */
+/* Sets the element at `position`, which must be all zeros, to the low bits of `code`. */
+static void put_packed(uint8_t *data, int bits, int64_t position, uint64_t code) {
+    for (int64_t bit = 0, at = position * bits; bit < bits; bit++, at++)
+        data[at / 8] |= (uint8_t)((code >> bit & 1) << at % 8);
+}
+
+static uint64_t get_packed(const uint8_t *data, int bits, int64_t position) {
+    uint64_t code = 0;
+    for (int64_t bit = 0, at = position * bits; bit < bits; bit++, at++)
+        code |= (uint64_t)(data[at / 8] >> at % 8 & 1) << bit;
+    return code;
+}
+
+/* The 6-bit floats have a varint each, where the other packed types have one for each byte. */
+static const void *from_codes(arena *a, const onnx_tensor *tensor, proto_field field) {
+    span codes = proto_joined(a, field);
+    int64_t count = element_count(&tensor->shape);
+    if (proto_varint_count(codes) != (size_t)count)
+        arena_fail(a, KILN_ERROR_MODEL, "tensor '%s' has %zu values, but its shape needs %lld", tensor->name,
+                   proto_varint_count(codes), (long long)count);
+    uint8_t *data = NEW(a, uint8_t, tensor->bytes);
+    for (int64_t i = 0; i < count; i++)
+        put_packed(data, kiln_type_bits(tensor->type), i, proto_next_varint(a, &codes));
+    return data;
+}
+
+/* Each varint holds one element's bits, whether the type is an integer or a narrow float. */
 static const void *from_varints(arena *a, const onnx_tensor *tensor, proto_field field) {
     span packed = proto_joined(a, field);
-    size_t width = (size_t)(kiln_type_bits(tensor->type) + 7) / 8;
+    size_t width = type_bytes(tensor->type);
     check_size(a, tensor, proto_varint_count(packed) * width);
     uint8_t *data = NEW(a, uint8_t, tensor->bytes);
     for (size_t at = 0; at < tensor->bytes; at += width) {
@@ -77,6 +103,8 @@ static const void *read_elements(reader *r, const onnx_tensor *tensor, const onn
     case KILN_FLOAT32: return in_place(a, tensor, proto_joined(a, proto->float_data));
     case KILN_FLOAT64: return in_place(a, tensor, proto_joined(a, proto->double_data));
     case KILN_INT64: return from_varints(a, tensor, proto->int64_data);
+    case KILN_FLOAT6_E2M3:
+    case KILN_FLOAT6_E3M2: return from_codes(a, tensor, proto->int32_data);
     case KILN_UINT32:
     case KILN_UINT64: return from_varints(a, tensor, proto->uint64_data);
     default: return from_varints(a, tensor, proto->int32_data);
@@ -142,7 +170,7 @@ onnx_tensor read_sparse_tensor(reader *r, span encoded) {
     read_shape(a, &dense, proto->dims);
     if (!values.data)
         return dense;
-    char *data = NEW(a, char, dense.bytes);
+    uint8_t *data = NEW(a, uint8_t, dense.bytes);
     dense.data = data;
     int64_t count = element_count(&values.shape);
     if (!count)
@@ -152,9 +180,14 @@ onnx_tensor read_sparse_tensor(reader *r, span encoded) {
         arena_fail(a, KILN_ERROR_MODEL,
                    "the indices of sparse tensor '%s' must be int64, of shape [%lld] or [%lld, %d]",
                    dense.name, (long long)count, (long long)count, dense.shape.rank);
-    size_t width = values.bytes / (size_t)count;
-    for (int64_t i = 0; i < count; i++)
-        memcpy(data + (size_t)sparse_position(a, &dense, &indices, i) * width,
-               (const char *)values.data + (size_t)i * width, width);
+    size_t width = type_bytes(dense.type);
+    int bits = kiln_type_bits(dense.type);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t position = sparse_position(a, &dense, &indices, i);
+        if (type_is_packed(dense.type))
+            put_packed(data, bits, position, get_packed(values.data, bits, i));
+        else
+            memcpy(data + (size_t)position * width, (const char *)values.data + (size_t)i * width, width);
+    }
     return dense;
 }

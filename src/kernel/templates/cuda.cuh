@@ -17,7 +17,10 @@ typedef double f64;
 #define BARRIER() __syncthreads()
 #define SHARED(type, name, count) __shared__ __align__(16) type name[count]
 #define SHUFFLE(value, bits) __shfl_xor_sync(0xffffffffu, value, bits)
-#define FLOAT_FROM_BITS(bits) __uint_as_float(bits)
+#define BITCAST_f32(bits) __uint_as_float(bits)
+#define BITCAST_u32(x) __float_as_uint(x)
+#define BITCAST_f64(bits) __longlong_as_double((i64)(bits))
+#define BITCAST_u64(x) (u64) __double_as_longlong(x)
 
 template <class T, int N> struct __align__(sizeof(T) * N) vector {
     T lanes[N];

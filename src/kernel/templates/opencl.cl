@@ -20,7 +20,10 @@ typedef double f64;
 #define THREAD_ID get_local_id(0)
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define SHARED(type, name, count) __local type name[count] __attribute__((aligned(16)))
-#define FLOAT_FROM_BITS(bits) as_float(bits)
+#define BITCAST_f32(bits) as_float(bits)
+#define BITCAST_u32(x) as_uint(x)
+#define BITCAST_f64(bits) as_double(bits)
+#define BITCAST_u64(x) as_ulong(x)
 
 #define VECTOR_i8(width) char##width
 #define VECTOR_u8(width) uchar##width
