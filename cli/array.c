@@ -1,6 +1,7 @@
 #include "array.h"
 
 #include "report.h"
+#include "small.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -9,16 +10,16 @@
 
 bool array_measure(kiln_type type, const kiln_shape *shape, size_t *bytes) {
     int bits = kiln_type_bits(type);
-    if (bits < 8)
+    if (!bits)
         return failure("the command cannot hold %s tensors", kiln_type_name(type));
-    ptrdiff_t product = bits / 8;
+    ptrdiff_t product = bits;
     for (int i = 0; i < shape->rank; i++) {
         if (__builtin_mul_overflow(product, shape->dims[i], &product)) {
             FREED char *spelt = spell_shape(shape);
             return failure("the shape %s is too large", spelt);
         }
     }
-    *bytes = (size_t)product;
+    *bytes = ((size_t)product + 7) / 8;
     return true;
 }
 
@@ -26,8 +27,9 @@ bool array_create(kiln_type type, const kiln_shape *shape, array *result) {
     size_t bytes;
     if (!array_measure(type, shape, &bytes))
         return false;
-    *result = (array){.type = type, .shape = *shape, .data = malloc(bytes ? bytes : 1)};
-    result->count = bytes / array_element_size(result);
+    *result = (array){.type = type, .shape = *shape, .count = 1, .data = calloc(bytes ? bytes : 1, 1)};
+    for (int i = 0; i < shape->rank; i++)
+        result->count *= (size_t)shape->dims[i];
     return result->data || failure("out of memory for a tensor of %zu bytes", bytes);
 }
 
@@ -86,7 +88,7 @@ size_t array_element_size(const array *a) {
 }
 
 size_t array_bytes(const array *a) {
-    return a->count * array_element_size(a);
+    return (a->count * (size_t)kiln_type_bits(a->type) + 7) / 8;
 }
 
 bool array_is_float(const array *a) {
@@ -126,7 +128,8 @@ double array_float_at(const array *a, size_t index) {
     case KILN_FLOAT16: return from_float16(((const uint16_t *)a->data)[index]);
     case KILN_BFLOAT16: return from_bfloat16(((const uint16_t *)a->data)[index]);
     case KILN_FLOAT32: return ((const float *)a->data)[index];
-    default: return ((const double *)a->data)[index];
+    case KILN_FLOAT64: return ((const double *)a->data)[index];
+    default: return small_at(a, index);
     }
 }
 
@@ -163,31 +166,44 @@ void array_randomize(array *a, uint64_t seed) {
         case KILN_BFLOAT16: ((uint16_t *)a->data)[i] = cut_to_bfloat16(value); break;
         case KILN_FLOAT32: ((float *)a->data)[i] = value; break;
         case KILN_FLOAT64: ((double *)a->data)[i] = value; break;
-        default: ((uint8_t *)a->data)[i * size] = 1; /* the low byte */
+        default:
+            if (type_is_small(a->type))
+                small_put(a, i, 1);
+            else
+                ((uint8_t *)a->data)[i * size] = 1; /* the low byte */
         }
     }
 }
 
-bool array_widen_bfloat16(const array *a, array *result) {
-    if (!array_create(KILN_FLOAT32, &a->shape, result))
+bool array_widen(const array *a, array *result) {
+    if (!array_create(type_for_numpy(a->type), &a->shape, result))
         return false;
-    for (size_t i = 0; i < a->count; i++)
-        ((float *)result->data)[i] = (float)array_float_at(a, i);
+    for (size_t i = 0; i < a->count; i++) {
+        if (result->type == KILN_FLOAT32)
+            ((float *)result->data)[i] = (float)array_float_at(a, i);
+        else
+            ((int8_t *)result->data)[i] = (int8_t)small_at(a, i);
+    }
     return true;
 }
 
-bool array_narrow_to_bfloat16(array *a) {
+static bool put_bfloat16(array *a, size_t index, float value) {
+    uint16_t bits = ((uint16_t *)a->data)[index] = cut_to_bfloat16(value);
+    return isnan(value) || from_bfloat16(bits) == value;
+}
+
+bool array_narrow(array *a, kiln_type type) {
     FREED_BY(array_free) array wide = *a;
     *a = (array){0};
-    if (!array_create(KILN_BFLOAT16, &wide.shape, a))
+    if (!array_create(type, &wide.shape, a))
         return false;
     for (size_t i = 0; i < a->count; i++) {
-        float value = ((const float *)wide.data)[i];
-        uint16_t bits = cut_to_bfloat16(value);
-        if (!isnan(value) && from_bfloat16(bits) != value)
-            return failure("bfloat16 cannot hold element %zu, %.9g, exactly; round the values first", i,
-                           value);
-        ((uint16_t *)a->data)[i] = bits;
+        float value = wide.type == KILN_FLOAT32 ? ((const float *)wide.data)[i]
+                      : wide.type == KILN_INT8  ? (float)((const int8_t *)wide.data)[i]
+                                                : (float)((const uint8_t *)wide.data)[i];
+        if (!(type == KILN_BFLOAT16 ? put_bfloat16(a, i, value) : small_put(a, i, value)))
+            return failure("%s cannot hold element %zu, %.9g, exactly; round the values first",
+                           kiln_type_name(type), i, value);
     }
     return true;
 }

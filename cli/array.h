@@ -19,7 +19,7 @@ typedef struct array {
 
 /* Fails where the bytes would not fit in memory. */
 bool array_measure(kiln_type type, const kiln_shape *shape, size_t *bytes);
-/* Leaves the elements undefined. */
+/* Its bytes are zeros, and laid out as the library's are. */
 bool array_create(kiln_type type, const kiln_shape *shape, array *result);
 /* Leaves the items zeroed. */
 array array_sequence(kiln_type type, size_t count);
@@ -31,15 +31,18 @@ bool array_is_set(const array *a);
 void array_randomize(array *a, uint64_t seed);
 void array_free(array *a);
 
+/* Of a type whose elements are whole bytes. */
 size_t array_element_size(const array *a);
 size_t array_bytes(const array *a);
+/* False for the small floats, which are compared exactly. */
 bool array_is_float(const array *a);
+/* Of a float, or of any small type. */
 double array_float_at(const array *a, size_t index);
 char *array_spell_element(const array *a, size_t index);
 
-/* NumPy has no bfloat16, so it travels as float32. Narrowing fails unless it is exact. */
-bool array_widen_bfloat16(const array *a, array *result);
-bool array_narrow_to_bfloat16(array *a);
+/* To and from the type_for_numpy of a type that NumPy lacks. Narrowing fails unless it is exact. */
+bool array_widen(const array *a, array *result);
+bool array_narrow(array *a, kiln_type type);
 
 array_list array_list_create(size_t count);
 void array_list_free(array_list *list);

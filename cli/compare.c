@@ -1,6 +1,7 @@
 #include "compare.h"
 
 #include "report.h"
+#include "small.h"
 
 #include <math.h>
 #include <string.h>
@@ -69,7 +70,7 @@ static bool same_type_and_shape(const array *got, const array *want) {
 }
 
 static bool element_agrees(const array *got, const array *want, size_t index, double rtol, double atol) {
-    if (!array_is_float(want)) {
+    if (!array_is_float(want) && !type_is_small(want->type)) {
         size_t size = array_element_size(want);
         return memcmp((const char *)got->data + index * size, (const char *)want->data + index * size,
                       size) == 0;

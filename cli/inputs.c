@@ -3,6 +3,7 @@
 #include "files.h"
 #include "npz.h"
 #include "report.h"
+#include "small.h"
 
 #include <string.h>
 
@@ -42,9 +43,9 @@ static bool adopt(gathering *g, size_t index) {
     g->shapes[index] = &a->shape;
     if (input->sequence && a->kind == KILN_TENSOR)
         return failure("the input '%s' is a sequence, which needs a .pb file", input->name);
-    if (a->kind != KILN_TENSOR || input->type != KILN_BFLOAT16 || a->type != KILN_FLOAT32)
+    if (a->kind != KILN_TENSOR || a->type == input->type || a->type != type_for_numpy(input->type))
         return true;
-    return array_narrow_to_bfloat16(a) || failure_in("input '%s'", input->name);
+    return array_narrow(a, input->type) || failure_in("input '%s'", input->name);
 }
 
 static bool read_member_for(const char *name, const char *path, array *result) {

@@ -40,7 +40,7 @@ static const char *kind_of(char code) {
     case 'O': return "Python objects";
     case 'M':
     case 'm': return "times";
-    case 'V': return "raw bytes; save bfloat16 as float32";
+    case 'V': return "raw bytes; save narrow floats as float32, and narrow integers as int8 or uint8";
     default: return "an unusual size or kind";
     }
 }

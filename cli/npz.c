@@ -4,6 +4,7 @@
 #include "files.h"
 #include "npy.h"
 #include "report.h"
+#include "small.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -98,9 +99,10 @@ static bool write_bytes(zipFile archive, const void *bytes, size_t size) {
 
 static bool write_member(zipFile archive, const char *name, const array *a) {
     FREED_BY(array_free) array wide = {0};
-    if (a->type == KILN_BFLOAT16) {
-        say("'%s' is written as float32, since NumPy has no bfloat16", name);
-        if (!array_widen_bfloat16(a, &wide))
+    if (a->type != type_for_numpy(a->type)) {
+        say("'%s' is written as %s, since NumPy has no %s", name, kiln_type_name(type_for_numpy(a->type)),
+            kiln_type_name(a->type));
+        if (!array_widen(a, &wide))
             return false;
         a = &wide;
     }
