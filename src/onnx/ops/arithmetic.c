@@ -79,16 +79,6 @@ static const node *lower_pow(call *c) {
     return map_inputs(c, call_data(c, 0)->type);
 }
 
-/* ---- Casts. Their other attributes concern only 8-bit floats. ---- */
-
-static const node *lower_cast(call *c) {
-    return node_cast(call_data(c, 0), call_type(c, call_required_int(c, "to")));
-}
-
-static const node *lower_cast_like(call *c) {
-    return node_cast(call_data(c, 0), call_input(c, 1, ANY_TYPE)->type);
-}
-
 const lowering arithmetic_lowerings[] = {
     {"Abs", 6, 1, 1, NUMBERS, lower_elementwise, .formula = absolute},
     {"Acos", 7, 1, 1, FLOATS, lower_elementwise, .op = OP_ACOS},
@@ -98,8 +88,6 @@ const lowering arithmetic_lowerings[] = {
     {"Asinh", 9, 1, 1, FLOATS, lower_elementwise, .op = OP_ASINH},
     {"Atan", 7, 1, 1, FLOATS, lower_elementwise, .op = OP_ATAN},
     {"Atanh", 9, 1, 1, FLOATS, lower_elementwise, .op = OP_ATANH},
-    {"Cast", 6, 1, 1, ANY_TYPE, lower_cast, "to saturate round_mode"},
-    {"CastLike", 15, 2, 2, ANY_TYPE, lower_cast_like, "saturate round_mode"},
     {"Ceil", 6, 1, 1, FLOATS, lower_elementwise, .op = OP_CEIL},
     {"Cos", 7, 1, 1, FLOATS, lower_elementwise, .op = OP_COS},
     {"Cosh", 9, 1, 1, FLOATS, lower_elementwise, .op = OP_COSH},

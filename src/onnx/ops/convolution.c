@@ -1,6 +1,7 @@
 /* Convolutions: each is one contraction of the guarded input with the weights. */
+#include "onnx/ops/convolution.h"
+
 #include "onnx/ops/view.h"
-#include "onnx/ops/window.h"
 
 typedef struct channels {
     int64_t groups;
@@ -23,7 +24,7 @@ static channels channels_of(call *c, const node *x, const node *weights, bool tr
 }
 
 /* Groups have an axis of their own, so that the variables a factor uses tell the product's roles apart. */
-static const node *convolve(call *c, const node *x, const node *weights, const window *w, kiln_type type) {
+const node *convolve(call *c, const node *x, const node *weights, const window *w, kiln_type type) {
     graph *g = c->graph;
     channels ch = channels_of(c, x, weights, w->transposed);
     expr batch = x->shape.at[0];

@@ -2,22 +2,22 @@
 #include <math.h>
 
 #include "onnx/ops/elementwise.h"
+#include "onnx/ops/encoding.h"
 
 static expr greater(call *c, const expr *x) {
     return ex_binary(c->lowering->op, x[1], x[0]);
 }
 
 static expr is_nan(call *c, const expr *x) {
-    (void)c;
-    return ex_is_nan(x[0]);
+    return ex_is_nan(ex_decode(x[0], c->inputs[0]->type));
 }
 
 static expr is_infinite(call *c, const expr *x) {
-    expr found = ex_bool(c->graph, false);
+    expr number = ex_decode(x[0], c->inputs[0]->type), found = ex_bool(c->graph, false);
     if (call_int(c, "detect_positive", 1))
-        found = ex_or(found, ex_eq(x[0], ex_like(x[0], INFINITY)));
+        found = ex_or(found, ex_eq(number, ex_like(number, INFINITY)));
     if (call_int(c, "detect_negative", 1))
-        found = ex_or(found, ex_eq(x[0], ex_like(x[0], -INFINITY)));
+        found = ex_or(found, ex_eq(number, ex_like(number, -INFINITY)));
     return found;
 }
 
@@ -59,11 +59,12 @@ const lowering logic_lowerings[] = {
     {"BitwiseNot", 18, 1, 1, INTEGERS, lower_elementwise, .formula = invert},
     {"BitwiseOr", 18, 2, 2, INTEGERS, lower_elementwise, .op = OP_OR},
     {"BitwiseXor", 18, 2, 2, INTEGERS, lower_elementwise, .op = OP_XOR},
-    {"Equal", 7, 2, 2, ANY_TYPE, lower_elementwise, .op = OP_EQ},
+    {"Equal", 7, 2, 2, PLAIN_TYPES, lower_elementwise, .op = OP_EQ},
     {"Greater", 7, 2, 2, NUMBERS, lower_elementwise, .op = OP_LT, .formula = greater},
     {"GreaterOrEqual", 12, 2, 2, NUMBERS, lower_elementwise, .op = OP_LE, .formula = greater},
-    {"IsInf", 10, 1, 1, FLOATS, lower_elementwise, "detect_negative detect_positive", .formula = is_infinite},
-    {"IsNaN", 9, 1, 1, FLOATS, lower_elementwise, .formula = is_nan},
+    {"IsInf", 10, 1, 1, FLOATS | BYTE_FLOATS, lower_elementwise, "detect_negative detect_positive",
+     .formula = is_infinite},
+    {"IsNaN", 9, 1, 1, FLOATS | BYTE_FLOATS, lower_elementwise, .formula = is_nan},
     {"Less", 7, 2, 2, NUMBERS, lower_elementwise, .op = OP_LT},
     {"LessOrEqual", 12, 2, 2, NUMBERS, lower_elementwise, .op = OP_LE},
     {"Not", 1, 1, 1, BOOLS, lower_elementwise, .formula = negate},
