@@ -10,7 +10,7 @@ static expr logistic(expr x) {
 
 /* The line slope * x + intercept, held within [0, 1]. */
 static expr ramp(expr x, double slope, double intercept) {
-    return ex_min(ex_max(ex_offset(ex_scale(x, slope), intercept), ex_like(x, 0)), ex_like(x, 1));
+    return ex_clamp(ex_offset(ex_scale(x, slope), intercept), ex_like(x, 0), ex_like(x, 1));
 }
 
 static expr if_negative(expr x, expr then) {
@@ -92,6 +92,21 @@ static expr gelu(call *c, const expr *x) {
     return ex_mul(ex_scale(x[0], 0.5), ex_offset(curve, 1));
 }
 
+static expr gelu_gate(call *c, const expr *x) {
+    return ex_mul(gelu(c, x), x[1]);
+}
+
+static expr swish_gate(call *c, const expr *x) {
+    return ex_mul(swish(c, x), x[1]);
+}
+
+static const node *lower_gate(call *c) {
+    const shape *gate = &call_data(c, 0)->shape, *value = &call_input_alike(c, 1)->shape;
+    REQUIRE(c, shape_same(gate, value), "shapes %s and %s must be the same", shape_text(c->graph, gate),
+            shape_text(c->graph, value));
+    return lower_elementwise(c);
+}
+
 static expr shrink(call *c, const expr *x) {
     expr v = ex_as_real(x[0]);
     double bias = call_float(c, "bias", 0), threshold = call_float(c, "lambd", 0.5F);
@@ -139,6 +154,7 @@ const lowering activation_lowerings[] = {
     {"Clip", 6, 1, 3, NUMBERS, lower_clip, "min max"},
     {"Dropout", 7, 1, 3, FLOATS, lower_dropout, "ratio seed"},
     {"Elu", 6, 1, 1, FLOATS, lower_elementwise, "alpha", .formula = elu},
+    {"GeGLU", 29, 2, 2, FLOATS, lower_gate, "approximate", .formula = gelu_gate},
     {"Gelu", 20, 1, 1, FLOATS, lower_elementwise, "approximate", .formula = gelu},
     {"HardSigmoid", 6, 1, 1, FLOATS, lower_elementwise, "alpha beta", .formula = hard_sigmoid},
     {"HardSwish", 14, 1, 1, FLOATS, lower_elementwise, .formula = hard_swish},
@@ -151,6 +167,7 @@ const lowering activation_lowerings[] = {
     {"Sigmoid", 6, 1, 1, FLOATS, lower_elementwise, .formula = sigmoid},
     {"Softplus", 1, 1, 1, FLOATS, lower_elementwise, .formula = softplus},
     {"Softsign", 1, 1, 1, FLOATS, lower_elementwise, .formula = softsign},
+    {"SwiGLU", 28, 2, 2, FLOATS, lower_gate, "alpha", .formula = swish_gate},
     {"Swish", 24, 1, 1, FLOATS, lower_elementwise, "alpha", .formula = swish},
     {"Tanh", 6, 1, 1, FLOATS, lower_elementwise, .op = OP_TANH},
     {"ThresholdedRelu", 10, 1, 1, FLOATS, lower_elementwise, "alpha", .formula = thresholded_relu},

@@ -42,6 +42,11 @@ static inline expr ex_offset(expr x, double term) {
     return ex_add(x, ex_like(x, term));
 }
 
+/* NaN stays NaN. */
+static inline expr ex_clamp(expr x, expr least, expr most) {
+    return ex_min(ex_max(x, least), most);
+}
+
 /* For formulas that have no meaning in integers. */
 static inline expr ex_as_real(expr x) {
     return arith_is_float(x->type) ? x : ex_convert(x, T_F64);

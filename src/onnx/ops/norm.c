@@ -1,6 +1,8 @@
 /* Normalisations. */
 #include "onnx/ops/norm.h"
 
+#include <math.h>
+
 #include "onnx/ops/elementwise.h"
 #include "onnx/ops/reduce.h"
 #include "onnx/ops/view.h"
@@ -65,6 +67,60 @@ static const node *lower_layer_norm(call *c) {
     if (call_wants(c, 2))
         call_set_output(c, 2, node_cast(st.inverse, stash));
     return node_normalised(c, x, &st, scale, bias, x->type);
+}
+
+/* Its epsilon is added after the root. */
+static const node *lower_mean_variance_norm(call *c) {
+    graph *g = c->graph;
+    const node *x = call_data(c, 0);
+    shape s = x->shape;
+    integers asked = call_integers(c, "axes", NO_INPUT),
+             usual = {true, 3, (expr[]){ex_index(g, 0), ex_index(g, 2), ex_index(g, 3)}};
+    axis_set set = call_axes(c, asked.given ? asked : usual, s.rank, 0).set;
+    reduction r = reduction_over(x, set ? set : axis_range(0, s.rank));
+    moments m = moments_of(x, &r);
+    expr deviation =
+        ex_offset(ex_unary(OP_SQRT, node_at(m.variance, &r.outer)), call_float(c, "epsilon", 1e-9F));
+    statistics st = {m.mean, graph_map(m.mean->type, r.shape, ex_reciprocal(deviation))};
+    return node_normalised(c, x, &st, NULL, NULL, x->type);
+}
+
+/* Elements are first divided by the largest, so that their squares neither overflow nor vanish. */
+static const node *lower_lp_norm(call *c) {
+    const node *x = call_data(c, 1);
+    shape s = x->shape;
+    int axis = call_axis(c, call_int(c, "axis", -1), s.rank);
+    double p = (double)call_int(c, "p", 2);
+    REQUIRE(c, p == 1 || p == 2, "'p' must be 1 or 2");
+    reduction r = reduction_over(x, axis_range(axis, axis + 1));
+    expr magnitude = ex_abs(node_at(x, &r.at)), one = ex_like(magnitude, 1);
+    expr largest = node_at(reduction_fold(&r, OP_MAX, magnitude), &r.outer);
+    expr unit =
+        ex_select(ex_and(ex_is_positive(largest), ex_lt(largest, ex_like(one, INFINITY))), largest, one);
+    expr sum =
+        node_at(reduction_fold(&r, OP_ADD, ex_power(ex_div(magnitude, unit), ex_like(one, p))), &r.outer);
+    expr norm = ex_power(ex_max(sum, one), ex_like(one, 1 / p)); /* only zeros sum to less than 1 */
+    const node *units = graph_map(type_widened(x->type), r.shape, unit),
+               *norms = graph_map(units->type, r.shape, norm);
+    indices i = graph_indices(&s);
+    return graph_map(x->type, s,
+                     ex_div(ex_div(node_at(x, &i), reduced_at(units, &i)), reduced_at(norms, &i)));
+}
+
+static const node *lower_local_response_norm(call *c) {
+    const node *x = call_data(c, 2);
+    int64_t size = call_required_int(c, "size");
+    REQUIRE(c, size >= 1 && size <= INT32_MAX, "'size' cannot be %" PRId64, size);
+    shape s = x->shape;
+    indices i = graph_indices(&s), j = i;
+    axes inner = {0};
+    j.at[1] = ex_addi(ex_add(i.at[1], graph_inner(&inner, ex_index(c->graph, size))), -((size - 1) / 2));
+    expr near = ex_guarded(ex_within(j.at[1], s.at[1]), node_at(x, &j));
+    expr sum = node_at(graph_reduce(type_widened(x->type), s, inner, OP_ADD, ex_mul(near, near)), &i);
+    expr base =
+        ex_offset(ex_scale(sum, call_float(c, "alpha", 1e-4F) / (double)size), call_float(c, "bias", 1));
+    return graph_map(x->type, s,
+                     ex_div(node_at(x, &i), ex_power(base, ex_like(base, call_float(c, "beta", 0.75F)))));
 }
 
 /* ---- Groups of channels ---- */
@@ -189,5 +245,8 @@ const lowering norm_lowerings[] = {
     {"GroupNormalization", 18, 3, 3, FLOATS, lower_group_norm, "epsilon num_groups stash_type"},
     {"InstanceNormalization", 6, 3, 3, FLOATS, lower_instance_norm, "epsilon"},
     {"LayerNormalization", 17, 2, 3, FLOATS, lower_layer_norm, "axis epsilon stash_type"},
+    {"LpNormalization", 1, 1, 1, FLOATS, lower_lp_norm, "axis p"},
+    {"LRN", 1, 1, 1, FLOATS, lower_local_response_norm, "alpha beta bias size"},
+    {"MeanVarianceNormalization", 9, 1, 1, FLOATS, lower_mean_variance_norm, "axes epsilon"},
     {0},
 };

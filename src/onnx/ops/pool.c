@@ -79,14 +79,25 @@ static const node *lower_global_pool(call *c) {
     return reduction_mean(&r, x->type, node_at(x, &r.at));
 }
 
-static const node *lower_global_lp_pool(call *c) {
-    const node *x = call_data(c, FIRST_SPATIAL);
+/* The p-norm of `element` over `inner`. */
+static const node *norm_of(call *c, shape s, axes inner, expr element) {
     double p = (double)call_int(c, "p", 2);
     REQUIRE(c, p > 0, "'p' must be positive");
+    indices i = graph_indices(&s);
+    expr power = ex_power(ex_abs(element), ex_like(element, p));
+    expr sum = node_at(graph_reduce(arith_storage(power->type), s, inner, OP_ADD, power), &i);
+    return graph_map(c->inputs[0]->type, s, ex_power(sum, ex_like(sum, 1 / p)));
+}
+
+static const node *lower_lp_pool(call *c) {
+    pooling p = pooling_of(c);
+    return norm_of(c, p.shape, p.inner, ex_guarded(p.inside, node_at(p.x, &p.at)));
+}
+
+static const node *lower_global_lp_pool(call *c) {
+    const node *x = call_data(c, FIRST_SPATIAL);
     reduction r = reduction_over(x, axis_range(FIRST_SPATIAL, x->shape.rank));
-    expr magnitude = ex_abs(node_at(x, &r.at));
-    expr sum = node_at(reduction_fold(&r, OP_ADD, ex_power(magnitude, ex_like(magnitude, p))), &r.outer);
-    return graph_map(x->type, r.shape, ex_power(sum, ex_like(sum, 1 / p)));
+    return norm_of(c, r.shape, r.inner, node_at(x, &r.at));
 }
 
 const lowering pool_lowerings[] = {
@@ -94,6 +105,7 @@ const lowering pool_lowerings[] = {
     {"GlobalAveragePool", 1, 1, 1, FLOATS, lower_global_pool, .op = OP_ADD},
     {"GlobalLpPool", 2, 1, 1, FLOATS, lower_global_lp_pool, "p"},
     {"GlobalMaxPool", 1, 1, 1, FLOATS, lower_global_pool, .op = OP_MAX},
+    {"LpPool", 2, 1, 1, FLOATS, lower_lp_pool, WINDOW_ATTRIBUTES " ceil_mode p"},
     {"MaxPool", 1, 1, 1, NUMBERS, lower_max_pool, WINDOW_ATTRIBUTES " ceil_mode storage_order"},
     {0},
 };

@@ -71,8 +71,41 @@ static const node *lower_gemm(call *c) {
     return graph_map(a->type, s, ex_convert(y, arith_of(a->type)));
 }
 
+/* Each row meets the matrices that its entries of the third input pick. */
+static const node *lower_grouped_matmul(call *c) {
+    graph *g = c->graph;
+    const node *x = call_data(c, 0), *weights = call_input_alike(c, 1),
+               *picks = call_input(c, 2, INDEX_TYPES);
+    const node *bias = call_optional_alike(c, 3);
+    REQUIRE(c, x->shape.rank == 2 && weights->shape.rank == 3 && picks->shape.rank == 2,
+            "its inputs must have ranks 2, 3 and 2");
+    if (call_int(c, "transB", 0))
+        weights = node_transposed(weights, (int[]){0, 2, 1});
+    expr groups = weights->shape.at[0], columns = weights->shape.at[2];
+    REQUIRE(
+        c, graph_same(x->shape.at[1], weights->shape.at[1]) && graph_same(x->shape.at[0], picks->shape.at[0]),
+        "shapes %s, %s and %s do not fit together", shape_text(g, &x->shape),
+        shape_text(g, &c->inputs[1]->shape), shape_text(g, &picks->shape));
+    REQUIRE(c, !bias || shape_same(&bias->shape, &(shape){2, {groups, columns}}),
+            "a bias of shape %s does not fit the weights", shape_text(g, &bias->shape));
+    shape s = shape_join(picks->shape, (shape){1, {columns}});
+    REQUIRE(c, !ex_is(groups, 0) || shape_is_empty(&s), "there are no groups to pick from");
+
+    indices i = graph_indices(&s);
+    axes inner = {0};
+    expr k = graph_inner(&inner, weights->shape.at[1]);
+    expr group = ex_checked(node_at(picks, &(indices){2, {i.at[0], i.at[1]}}), groups);
+    const node *y = graph_contract(bias ? type_widened(x->type) : x->type, s, inner,
+                                   node_at(x, &(indices){2, {i.at[0], k}}),
+                                   node_at(weights, &(indices){3, {group, k, i.at[2]}}));
+    return bias
+               ? graph_map(x->type, s, ex_add(node_at(y, &i), node_at(bias, &(indices){2, {group, i.at[2]}})))
+               : y;
+}
+
 const lowering product_lowerings[] = {
     {"Gemm", 7, 2, 3, NUMBERS, lower_gemm, "alpha beta transA transB"},
+    {"GroupedMatMul", 29, 3, 4, FLOATS, lower_grouped_matmul, "transB"},
     {"MatMul", 1, 2, 2, NUMBERS, lower_matmul},
     {0},
 };

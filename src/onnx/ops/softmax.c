@@ -25,25 +25,28 @@ const node *node_softmax(const node *x, axis_set set) {
     return graph_map(x->type, p.shape, ex_div(node_at(p.exponentials, &p.i), reduced_at(p.sum, &p.i)));
 }
 
-/* Before opset 13 the axis and all that follow it count as one. */
-static axis_set softmax_axes(call *c, const node *x) {
-    bool trailing = c->source->opset < 13;
+axis_set softmax_axes(call *c, const node *x, int64_t opset) {
+    bool trailing = opset < 13;
     int axis = call_axis(c, call_int(c, "axis", trailing ? 1 : -1), x->shape.rank);
     return axis_range(axis, trailing ? x->shape.rank : axis + 1);
 }
 
 static const node *lower_softmax(call *c) {
     const node *x = call_data(c, 1);
-    return node_softmax(x, softmax_axes(c, x));
+    return node_softmax(x, softmax_axes(c, x, c->source->opset));
 }
 
-static const node *lower_log_softmax(call *c) {
-    const node *x = call_data(c, 1);
-    softmax_parts p = parts_of(x, softmax_axes(c, x));
+const node *node_log_softmax(const node *x, axis_set set) {
+    softmax_parts p = parts_of(x, set);
     shape rows = p.sum->shape;
     indices row = graph_indices(&rows);
     const node *log_sum = graph_map(p.sum->type, rows, ex_unary(OP_LOG, node_at(p.sum, &row)));
     return graph_map(x->type, p.shape, ex_sub(p.shifted, reduced_at(log_sum, &p.i)));
+}
+
+static const node *lower_log_softmax(call *c) {
+    const node *x = call_data(c, 1);
+    return node_log_softmax(x, softmax_axes(c, x, c->source->opset));
 }
 
 const lowering softmax_lowerings[] = {

@@ -44,10 +44,8 @@ static auto_pad auto_pad_of(call *c) {
 }
 
 /* All but the output, and padding that follows from it. */
-static window read_window(call *c, const node *x, const node *weights) {
-    window w = {.rank = x->shape.rank - FIRST_SPATIAL};
-    w.input = shape_part(&x->shape, FIRST_SPATIAL, x->shape.rank);
-    w.kernel = kernel_of(c, weights, w.rank);
+static window read_steps(call *c, shape input, shape kernel) {
+    window w = {.rank = input.rank, .input = input, .kernel = kernel};
     read_list(c, "strides", w.rank, 1, LARGEST_STEP, w.stride);
     read_list(c, "dilations", w.rank, 1, LARGEST_STEP, w.dilation);
     int64_t pads[2 * MAX_AXES] = {0};
@@ -58,6 +56,11 @@ static window read_window(call *c, const node *x, const node *weights) {
         w.after[d] = ex_index(c->graph, pads[w.rank + d]);
     }
     return w;
+}
+
+static window read_window(call *c, const node *x, const node *weights) {
+    shape input = shape_part(&x->shape, FIRST_SPATIAL, x->shape.rank);
+    return read_steps(c, input, kernel_of(c, weights, input.rank));
 }
 
 /* What `count` windows cover along an axis, from the first tap to the last. */
@@ -126,6 +129,16 @@ window window_transposed(call *c, const node *x, const node *weights) {
     return w;
 }
 
+window window_folded(call *c, shape image, shape block) {
+    window w = read_steps(c, image, block);
+    for (int d = 0; d < w.rank; d++)
+        add_output(c, &w, window_positions(&w, d));
+    w.input = w.output;
+    w.output = image;
+    w.transposed = true;
+    return w;
+}
+
 /* Whether a tap can miss the input along this axis. Proofs about symbolic sizes cannot always tell. */
 static bool overhangs(const window *w, int d) {
     return w->transposed || w->rounds_up || !ex_is(w->before[d], 0) || !ex_is(w->after[d], 0);
@@ -135,8 +148,7 @@ static expr output_index(const window *w, const indices *output, int d) {
     return output->at[output->rank - w->rank + d];
 }
 
-/* Where the first tap meets the input. */
-static expr window_start(const window *w, const indices *output, int d) {
+expr window_start(const window *w, const indices *output, int d) {
     return ex_sub(ex_muli(output_index(w, output, d), w->stride[d]), w->before[d]);
 }
 

@@ -20,6 +20,8 @@ typedef struct window {
 /* These read the node's attributes. The kernel's shape is that of `weights`, which may be null. */
 window window_over(call *c, const node *x, const node *weights);
 window window_transposed(call *c, const node *x, const node *weights);
+/* The transposed window that adds blocks into an image. Its input is the blocks' positions. */
+window window_folded(call *c, shape image, shape block);
 
 /* One element of the kernel, as it meets the input. */
 typedef struct tap {
@@ -29,5 +31,7 @@ typedef struct tap {
 
 /* Adds the kernel's axes to `inner`. The spatial indices of the output are the last of `output`. */
 tap window_tap(const window *w, const indices *output, axes *inner);
+/* Where the first tap meets the input along spatial axis `d`. Not for a transposed window. */
+expr window_start(const window *w, const indices *output, int d);
 /* How many of the taps at `output` meet the input, or the padded input. Not for a transposed window. */
 expr window_count(const window *w, const indices *output, bool with_padding);
