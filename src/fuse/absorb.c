@@ -231,11 +231,11 @@ void absorb_nodes(fuser *f, const node *const *outputs, int count) {
     for (int i = live.count - 1; i >= 0; i--) {
         const work *w = live.items[i];
         bool needed = w->output >= 0 ? !shape_is_empty(&w->node->shape) : w->readers.count > 0;
-        if (!needed || absorb(f, w))
+        group *attention = needed ? match_attention(f, w->node) : NULL;
+        if (!needed || (!attention && absorb(f, w)))
             continue;
         if (w->node->update)
             add_group(f, group_of_update(f, w->node));
-        group *attention = match_attention(f, w->node);
         if (w->node->body)
             add_group(f, attention ? attention : group_of(f, w->node));
     }

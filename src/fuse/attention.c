@@ -67,7 +67,9 @@ static expr find_first_product(const matcher *m, expr score, int64_t count) {
         expr latest = NULL;
         EACH (load, loads) {
             const node *n = (*load)->node;
-            bool candidate = (is_product(m->f, n) || follows_product(m->f, n)) && element_count(n) == count;
+            const node *host = work_of(m->f, n)->host;
+            bool candidate = host->kind == NODE_CONTRACT && !is_given(m->f, host) &&
+                             element_count(host) == count && element_count(n) == count;
             if (candidate && (!latest || n->id > latest->node->id))
                 latest = *load;
         }
@@ -137,8 +139,6 @@ static bool match(fuser *f, group *gr) {
 }
 
 group *match_attention(fuser *f, const node *n) {
-    if (!f->options.target->has_mma || !is_product(f, n) || n->body->type != T_F32)
-        return NULL;
-    group *gr = group_of(f, n);
-    return match(f, gr) ? gr : NULL;
+    group *gr = f->options.target->has_mma ? group_of_product(f, n) : NULL;
+    return gr && n->body->type == T_F32 && match(f, gr) ? gr : NULL;
 }

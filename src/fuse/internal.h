@@ -44,6 +44,8 @@ expr load_position(fuser *f, expr load);
 bool is_product(const fuser *f, const node *n);
 /* The group that computes `n` alone. */
 group *group_of(fuser *f, const node *n);
+/* The same for a product, even one with a lone row, such as attention has when it decodes; else null. */
+group *group_of_product(fuser *f, const node *n);
 /* The group that makes the writes of a NODE_UPDATE, after group_of has given it its first elements. */
 group *group_of_update(fuser *f, const node *n);
 /* What the two factors may be rounded to. */

@@ -16,7 +16,7 @@ static axes output_axes(const node *n) {
     return all;
 }
 
-/* False if matrix tiles would be mostly empty, as for a depthwise convolution or a product with a vector. */
+/* False if matrix tiles would be mostly empty, as for a depthwise convolution. There may be no rows. */
 static bool find_roles(const fuser *f, const node *n, group *gr) {
     expr product = n->kind == NODE_CONTRACT && n->body->op == OP_FOLD ? n->body->args[0] : NULL;
     if (!product || product->op != OP_MUL ||
@@ -33,26 +33,36 @@ static bool find_roles(const fuser *f, const node *n, group *gr) {
         bool in_a = gr->a->variables & ex_bit(all.at[d]), in_b = gr->b->variables & ex_bit(all.at[d]);
         shape_add(!in_b ? &gr->rows : in_a ? &gr->batch : &gr->columns, all.at[d]);
     }
-    return gr->rows.rank > 0 && !is_shorter(n->graph, &gr->columns, LEAST_COLUMNS) &&
+    return !is_shorter(n->graph, &gr->columns, LEAST_COLUMNS) &&
            !is_shorter(n->graph, &gr->inner, LEAST_INNER);
 }
 
 bool is_product(const fuser *f, const node *n) {
     group roles;
-    return !is_given(f, n) && find_roles(f, n, &roles);
+    return !is_given(f, n) && find_roles(f, n, &roles) && roles.rows.rank > 0;
 }
 
-group *group_of(fuser *f, const node *n) {
-    group *gr = NEW(f->arena, group, 1);
-    bool product = find_roles(f, n, gr);
-    if (!product)
-        *gr = (group){.graph = n->graph, .kind = GROUP_LOOP, .rows = output_axes(n), .inner = n->inner};
+static group *storing(fuser *f, const node *n, group roles) {
+    group *gr = COPY(f->arena, group, &roles, 1);
+    bool product = gr->kind == GROUP_PRODUCT;
     shape sizes = n->shape;
     indices i = graph_indices(&sizes);
     PUSH(f->arena, gr->stores,
          (store){node_load(n, &i), product ? ex_result(n->graph, n->body->type) : n->body});
     add_origin(gr, n->origin);
     return gr;
+}
+
+group *group_of(fuser *f, const node *n) {
+    group roles;
+    if (!find_roles(f, n, &roles) || roles.rows.rank == 0)
+        roles = (group){.graph = n->graph, .kind = GROUP_LOOP, .rows = output_axes(n), .inner = n->inner};
+    return storing(f, n, roles);
+}
+
+group *group_of_product(fuser *f, const node *n) {
+    group roles;
+    return !is_given(f, n) && find_roles(f, n, &roles) ? storing(f, n, roles) : NULL;
 }
 
 group *group_of_update(fuser *f, const node *n) {
