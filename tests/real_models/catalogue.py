@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from . import calls
-from .edits import without_kokoro_source
+from .edits import with_seeded_source
 from .sources import exported, hub, wheel
 
 FP32, REDUCED = 1e-3, 2e-2
@@ -62,7 +62,7 @@ MODELS = {
     "ocr-v4-detector": Model(ocr_v4("det"), calls.detect_text),
     "ocr-v4-recogniser": Model(ocr_v4("rec"), calls.recognise_text),
     "piper": Model(PIPER, calls.speak_piper, audio="output"),
-    "kokoro": Model(without_kokoro_source(KOKORO), calls.speak_kokoro, audio="waveform"),
+    "kokoro": Model(with_seeded_source(KOKORO), calls.speak_kokoro, audio="waveform"),
     "whisper-encoder": Model(exported("whisper_encoder", WHISPER), calls.encode_speech),
     "whisper-decoder": Model(exported("whisper_decoder", WHISPER), calls.transcribe),
     "gpt2": Model(exported("gpt2", "openai-community/gpt2", tokenizer="tokenizer.json"), calls.continue_text),

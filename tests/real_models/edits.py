@@ -4,34 +4,39 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-KOKORO_VOCODER = "/decoder/decoder/generator/"
+KOKORO_SOURCE = "/decoder/decoder/generator/Concat_3_output_0"  # 11 magnitudes and 11 phases a frame
 # What reaches the vocoder: pitch, energy and the decoded phonemes.
 KOKORO_AHEAD = [
     "/encoder/F0_proj/Conv_output_0",
     "/encoder/N_proj/Conv_output_0",
     "/decoder/decoder/decode.3/Div_4_output_0",
 ]
-# In logarithms, so that quiet frames count too.
-KOKORO_SPECTRUM = f"{KOKORO_VOCODER}conv_post/Conv_output_0"
 
 
 def _expose(graph, name):
     graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
 
 
-def _pin(graph, name, value):
-    """Clamps a tensor to one value. Shapes that depended on its data still do."""
+def _replace(graph, name, steps, **constants):
+    """Puts steps of (operator, inputs, output) between a tensor, which they call "old", and its readers, who
+    get "new"."""
+
+    def full(local):
+        return name if local == "new" else f"{name}/{local}"
+
     index = next(index for index, node in enumerate(graph.node) if name in node.output)
-    graph.node[index].output[0] = free = f"{name}/free"
-    graph.initializer.append(numpy_helper.from_array(np.array(value, np.float32), f"{name}/pin"))
-    graph.node.insert(index + 1, helper.make_node("Clip", [free, f"{name}/pin", f"{name}/pin"], [name]))
+    graph.node[index].output[0] = full("old")
+    graph.initializer.extend(numpy_helper.from_array(array, full(key)) for key, array in constants.items())
+    for place, (operator, inputs, output) in enumerate(steps, index + 1):
+        graph.node.insert(place, helper.make_node(operator, [full(each) for each in inputs], [full(output)]))
 
 
 def pin_durations(model):
-    """Seeded weights would give a phoneme any length. The lengths before rounding are compared instead."""
+    """Seeded weights would give a phoneme any length. The lengths before rounding are compared instead, and
+    the shapes still depend on data."""
     (rounding,) = (node for node in model.graph.node if node.op_type in ("Ceil", "Round"))
     _expose(model.graph, rounding.input[0])
-    _pin(model.graph, rounding.output[0], 2)
+    _replace(model.graph, rounding.output[0], [("Clip", ["old", "two", "two"], "new")], two=np.float32(2))
 
 
 def quantised_values(model):
@@ -51,18 +56,31 @@ def read_from_inputs(model, readers):
     return replaced
 
 
-def without_kokoro_source(fetch):
-    """Kokoro's vocoder is excited by a source whose phase is as good as random: it is the angle of bins
-    that hold only rounding errors. A change in the style's last bit moves ONNX Runtime's spectrogram by half.
-    So the source is set to zero, and what lies ahead of it is output."""
+def _seed_kokoro_source(graph):
+    """Zeros would not do: the norms that follow would magnify rounding errors. A NaN still gets through."""
+    noise = np.random.default_rng(0).uniform(-np.pi, np.pi, (1, 22, 8192)).astype(np.float32)
+    noise[:, :11] = np.abs(noise[:, :11]) / 20
+    steps = [
+        ("Shape", ["old"], "shape"),
+        ("Slice", ["noise", "origin", "shape"], "part"),
+        ("Sub", ["old", "old"], "zeros"),
+        ("Add", ["part", "zeros"], "new"),
+    ]
+    _replace(graph, KOKORO_SOURCE, steps, noise=noise, origin=np.zeros(3, np.int64))
+
+
+def with_seeded_source(fetch):
+    """Kokoro's vocoder is excited by a source that is as good as random, since it holds the phases of bins
+    that are only rounding errors: a change in the style's last bit moves ONNX Runtime's spectrogram by half.
+    So both runtimes get the same noise in its place, and output what lies ahead of it."""
 
     def fill(folder):
         fetch(folder)
         path = folder / "model.onnx"
         model = onnx.load(path)
-        for name in [*KOKORO_AHEAD, KOKORO_SPECTRUM]:
+        for name in KOKORO_AHEAD:
             _expose(model.graph, name)
-        _pin(model.graph, f"{KOKORO_VOCODER}Concat_3_output_0", 0)
+        _seed_kokoro_source(model.graph)
         path.unlink()  # it is a link into the hub's cache
         onnx.save(model, path)
 
