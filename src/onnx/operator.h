@@ -65,8 +65,8 @@ typedef struct lowering {
     const char *domain;     /* null for the default one */
 
     /* What sets apart operators that share `lower`. */
-    op op;
     expr (*formula)(call *c, const expr *x);
+    op op;
 
     bool random; /* it uses call_entropy */
 } lowering;

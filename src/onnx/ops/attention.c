@@ -92,7 +92,7 @@ const node *attention_weights(const attention *a) {
     return node_cast(node_reshaped(grouped_weights(a), a->shape), a->type);
 }
 
-const node *attention_end(const attention *a) {
+const node *attention_mix(const attention *a, const node *weights) {
     shape s = a->grouped, heads = a->shape;
     s.at[GROUPED_LAST] = heads.at[FEATURE] = fixed(a->values->shape.at[FEATURE]);
     indices i = graph_indices(&s), weight = i;
@@ -100,9 +100,13 @@ const node *attention_end(const attention *a) {
     expr key = weight.at[GROUPED_LAST] = graph_inner(&inner, a->shape.at[KEY]);
     indices value = {HEAD_RANK, {i.at[BATCH], i.at[HEAD], key, i.at[GROUPED_LAST]}};
     arith type = arith_of(a->type);
-    const node *y = graph_contract(a->type, s, inner, ex_convert(node_at(grouped_weights(a), &weight), type),
+    const node *y = graph_contract(a->type, s, inner, ex_convert(node_at(weights, &weight), type),
                                    ex_convert(node_at(a->values, &value), type));
     return node_reshaped(y, heads);
+}
+
+const node *attention_end(const attention *a) {
+    return attention_mix(a, grouped_weights(a));
 }
 
 /* ---- Attention of the default domain ---- */

@@ -36,3 +36,5 @@ const node *attention_scores(const attention *a);
 const node *attention_weights(const attention *a);
 /* As heads. */
 const node *attention_end(const attention *a);
+/* The same with other weights, of shape `grouped`. */
+const node *attention_mix(const attention *a, const node *weights);
