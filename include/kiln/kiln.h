@@ -305,6 +305,30 @@ KILN_API kiln_status kiln_model_profile(kiln_model *model, const kiln_binding *i
                                         kiln_binding *outputs, size_t output_count, kiln_profile **profile);
 KILN_API void kiln_profile_free(kiln_profile *profile);
 
+/* ---- Tuning ---- */
+
+typedef struct kiln_tune_progress {
+    size_t kernels;                               /* that differ from each other */
+    size_t tried;                                 /* schedules */
+    size_t rejected;                              /* of those, for a result that differed */
+    size_t planned;                               /* schedules to try, if the budget allows */
+    double seconds;                               /* so far */
+    double first_microseconds, best_microseconds; /* of a run */
+} kiln_tune_progress;
+
+typedef struct kiln_tune_options {
+    double budget_seconds; /* the default is 20 */
+    /* Called now and then, and once at the end. Returning false stops the tuning, which keeps what it has. It
+     * must not call into Kiln. */
+    bool (*progress)(void *progress_data, const kiln_tune_progress *so_far);
+    void *progress_data;
+} kiln_tune_options;
+
+/* Tries other schedules for the kernels of a run on these inputs, checks each one's result, and keeps the
+ * fastest in the engine's cache, where later runs and processes find them. The inputs are only read. */
+KILN_API kiln_status kiln_model_tune(kiln_model *model, const kiln_binding *inputs, size_t input_count,
+                                     const kiln_tune_options *options);
+
 #ifdef __cplusplus
 }
 #endif

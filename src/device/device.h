@@ -10,14 +10,16 @@
 /* A kernel's source is one whole translation unit whose entry point is `name`. Sources of one dialect can be
  * joined into one: they share guarded preambles and nothing else.
  *
- * Its parameters are `slot_count` buffers, then `size_count` integers of 32 bits, or 64 if `wide`. In CUDA a
- * buffer is a pointer; in OpenCL it is a cl_mem followed by a cl_ulong offset in bytes. */
+ * Its parameters are `map_count` tensor maps, `slot_count` buffers, then `size_count` integers of 32 bits, or
+ * 64 if `wide`. In CUDA a buffer is a pointer; in OpenCL it is a cl_mem followed by a cl_ulong offset in
+ * bytes. */
 typedef struct kernel {
     const char *name;
     const char *source;
     const struct group *group; /* in place of the source, for DIALECT_HOST */
-    int slot_count, size_count;
+    int map_count, slot_count, size_count;
     bool wide;
+    bool on_trial;       /* it is unlikely to be wanted again, so the cache need not keep it */
     int threads;         /* in a work group, along x */
     int cluster;         /* work groups in a cluster, along x; 1 for none */
     size_t shared_bytes; /* asked for at launch, beyond what the source declares */
@@ -29,11 +31,27 @@ typedef struct binding {
     size_t offset;
 } binding;
 
+enum { MAX_MAPS = 3, MAX_MAP_RANK = 5, BOX_WIDTH = 64 };
+
+/* How the copy engine sees 16-bit elements, innermost dimension first. It copies boxes of `box_rows` rows of
+ * BOX_WIDTH elements, with zeros for what lies outside. */
+typedef struct tensor_map {
+    binding place;
+    int rank, box_rows;
+    int64_t sizes[MAX_MAP_RANK], strides[MAX_MAP_RANK]; /* in elements; the first stride is 1 */
+    /* Otherwise a box's rows run along the second dimension. With this the dimensions are channels, x, y and
+     * pictures, and the rows are the corners of a convolution's windows: from `first` by `steps` to `last`
+     * past the last pixel. */
+    bool windows;
+    int first[2], steps[2], last[2];
+} tensor_map;
+
 typedef struct dispatch {
     const kernel *kernel;
     uint32_t groups; /* work groups, along x; at least 1 */
     const binding *bindings;
     const int64_t *sizes;
+    const tensor_map *maps;
 } dispatch;
 
 /* What an engine lends to its device. */
@@ -55,6 +73,7 @@ typedef struct device {
     const device_api *api;
     const device_services *services;
     kiln_device_info info;
+    char driver[128]; /* its version, as text */
     target target;
     /* One 32-bit word, zero until a kernel that meets a bad index writes to it. */
     binding fault;

@@ -104,6 +104,12 @@ static bool is_head_size(graph *g, const axes *a) {
     return a->rank == 1 && ex_is_constant(size) && size->value.i <= MAX_HEAD;
 }
 
+static bool fits_registers(const group *gr) {
+    int64_t longest = MAX(ex_extent(gr->inner.at[0])->value.i, ex_extent(gr->columns.at[0])->value.i);
+    return matrix_units_take(gr->operands) &&
+           longest * (int64_t)type_bytes(gr->operands) <= 2 * (int64_t)MAX_HEAD;
+}
+
 /* `gr` is the second product, with the softmax as its factor `a`. */
 static bool match(fuser *f, group *gr) {
     graph *g = f->graph;
@@ -134,7 +140,7 @@ static bool match(fuser *f, group *gr) {
     gr->rows.rank = 0;
     for (int d = 0; d < rows.rank; d++)
         shape_add(gr->b->variables & ex_bit(rows.at[d]) ? &gr->batch : &gr->rows, rows.at[d]);
-    return !(gr->a->variables & axes_bits(&gr->keys)) && kiln_type_bits(gr->operands) == 16 &&
+    return !(gr->a->variables & axes_bits(&gr->keys)) && fits_registers(gr) &&
            gr->operands == operand_type(f, gr->a, gr->v);
 }
 

@@ -123,6 +123,7 @@ fusion fuse(graph *g, const node *const *outputs, int count, const fuse_options 
     }
     absorb_nodes(&f, copies, count);
     if (!options->target->unfused) {
+        hoist_branches(&f);
         merge_epilogues(&f);
         merge_siblings(&f);
         split_long_folds(&f);

@@ -27,8 +27,8 @@ typedef struct fuser {
     fusion result;
 } fuser;
 
-/* Matrix units take operands in runs of this many elements, and weights in blocks of PACKED_RUN. */
-enum { OPERAND_RUN = 8, PACKED_RUN = 64 };
+/* Matrix units take operands in runs of this many elements. */
+enum { OPERAND_RUN = 8 };
 
 work *work_of(fuser *f, const node *n);
 /* True if no group computes the node. */
@@ -58,6 +58,7 @@ group *match_attention(fuser *f, const node *n);
 void absorb_nodes(fuser *f, const node *const *outputs, int count);
 
 /* merge.c */
+void hoist_branches(fuser *f);
 void merge_epilogues(fuser *f);
 void merge_siblings(fuser *f);
 
@@ -76,6 +77,9 @@ kiln_type narrow_type(const fuser *f);
 void choose_types(fuser *f, group *gr);
 /* True if a value may be too large or too fine for 16 bits. */
 bool is_risky(fuser *f, expr e);
+
+/* window.c: null if the product's first factor is no such thing. */
+const window *find_window(fuser *f, const group *gr);
 
 /* pack.c */
 void pack_constants(fuser *f, group *gr);

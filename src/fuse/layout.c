@@ -60,7 +60,7 @@ static void end_with_one_of(buffer *b, unsigned dims) {
 /* An input or an update cannot be stored otherwise, so matrix units get a copy that they can fetch. */
 static void copy_input(fuser *f, expr *operand, kiln_type type, unsigned dims, fusion *done, table *copies) {
     const node *input = (*operand)->node, *copy = table_get(copies, input);
-    if (!dims || !f->options.target->has_mma || kiln_type_bits(type) != 16 ||
+    if (!dims || !f->options.target->has_mma || !matrix_units_take(type) ||
         (input->type == type && dims >> last_dim(&work_of(f, input)->buffer) & 1))
         return;
     if (!copy) {

@@ -1,7 +1,7 @@
 /* Joins whole groups: a map to the group that makes its input, and products that share a factor. */
 #include "fuse/internal.h"
 
-enum { MAX_STORES = 4, MAX_MERGED_LOADS = 32, MAX_SIBLINGS = 8, SIBLING_WINDOW = 16 };
+enum { MAX_STORES = 4, MAX_MERGED_LOADS = 32, MAX_SIBLINGS = 8, SIBLING_WINDOW = 16, BRANCH_WINDOW = 8 };
 
 static void drop_null_groups(fuser *f) {
     int kept = 0;
@@ -9,6 +9,37 @@ static void drop_null_groups(fuser *f) {
         if (*gr)
             f->result.groups.items[kept++] = *gr;
     f->result.groups.count = kept;
+}
+
+/* ---- Order ---- */
+
+static bool reads_from(const exprs *loads, const group *gr) {
+    EACH (load, *loads)
+        if ((*load)->node == gr->stores.items[0].place->node)
+            return true;
+    return false;
+}
+
+/* Moves a short branch, such as a residual block's shortcut, to just after the start of the longer one. It
+ * can run beside that, and the longer branch's last product gets the epilogue that joins them. */
+void hoist_branches(fuser *f) {
+    group **groups = f->result.groups.items;
+    for (int i = 0; i < f->result.groups.count; i++) {
+        group *gr = groups[i];
+        exprs loads = gr->kind == GROUP_PRODUCT ? group_collect(gr, OP_LOAD) : (exprs){0};
+        int source = i - 1;
+        while (loads.count && source >= 0 && source >= i - BRANCH_WINDOW &&
+               !reads_from(&loads, groups[source]))
+            source--;
+        /* Past the other branch's first kernel, with the maps that will be its epilogue. */
+        int to = source + 2;
+        while (to < i && groups[to]->kind == GROUP_LOOP && !groups[to]->inner.rank)
+            to++;
+        if (!loads.count || source < 0 || source < i - BRANCH_WINDOW || to >= i)
+            continue;
+        memmove(&groups[to + 1], &groups[to], (size_t)(i - to) * sizeof(group *));
+        groups[to] = gr;
+    }
 }
 
 /* ---- Epilogues ---- */

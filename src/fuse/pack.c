@@ -24,18 +24,18 @@ static axes used_axes(expr e, const axes *const *roles, int count) {
 }
 
 /* `e`, read from a constant that has one dimension for each of `over`. With `block`, the last is cut into
- * runs of PACKED_RUN, and the runs' number moves outside the one before. */
-static expr pack(expr e, const axes *over, kiln_type type, bool block) {
+ * runs of that length, and the runs' number moves outside the one before. */
+static expr pack(expr e, const axes *over, kiln_type type, int block) {
     shape sizes = axes_extents(over);
     indices at = *over;
     int last = over->rank - 1;
     if (block) {
-        shape_add(&sizes, ex_index(e->graph, PACKED_RUN));
-        shape_add(&at, ex_floormodi(over->at[last], PACKED_RUN));
+        shape_add(&sizes, ex_index(e->graph, block));
+        shape_add(&at, ex_floormodi(over->at[last], block));
         sizes.at[last] = ex_extent(over->at[last - 1]);
         at.at[last] = over->at[last - 1];
-        sizes.at[last - 1] = ex_floordivi(ex_extent(over->at[last]), PACKED_RUN);
-        at.at[last - 1] = ex_floordivi(over->at[last], PACKED_RUN);
+        sizes.at[last - 1] = ex_floordivi(ex_extent(over->at[last]), block);
+        at.at[last - 1] = ex_floordivi(over->at[last], block);
     }
     indices own = graph_indices(&sizes);
     substitution s = {0};
@@ -43,23 +43,34 @@ static expr pack(expr e, const axes *over, kiln_type type, bool block) {
         s.values[over->at[d]->value.i] = own.at[d];
     if (block) {
         s.values[over->at[last - 1]->value.i] = own.at[last];
-        s.values[over->at[last]->value.i] = ex_add(ex_muli(own.at[last - 1], PACKED_RUN), own.at[last + 1]);
+        s.values[over->at[last]->value.i] = ex_add(ex_muli(own.at[last - 1], block), own.at[last + 1]);
     }
     return node_load(graph_map(type, sizes, ex_substitute(e, &s)), &at);
 }
 
+/* Fills the last inner axis up with zeros. */
+static void pad_inner(group *gr, int block) {
+    expr *k = &gr->inner.at[gr->inner.rank - 1], length = ex_extent(*k);
+    expr padded = ex_variable((int)(*k)->value.i, ex_muli(ex_ceildivi(length, block), block));
+    gr->a = ex_guarded(ex_lt(padded, length), ex_substitute_one(gr->a, *k, padded));
+    gr->b = ex_guarded(ex_lt(padded, length), ex_substitute_one(gr->b, *k, padded));
+    *k = padded;
+}
+
 /* For matrix units: a tile of any width is then one stretch of memory for each step along `inner`. */
-static void pack_blocks(group *gr) {
-    expr k = group_collapse(gr, &gr->inner, FIRST_INNER), length = ex_extent(k);
+static void pack_blocks(fuser *f, group *gr) {
+    int block = STEP_BYTES / (int)type_bytes(gr->operands);
+    gr->window =
+        f->options.target->has_wgmma && kiln_type_bits(gr->operands) == 16 ? find_window(f, gr) : NULL;
+    if (gr->window)
+        pad_inner(gr, block); /* so that a step lies within one tap */
+    group_collapse(gr, &gr->inner, FIRST_INNER);
     group_collapse(gr, &gr->columns, (int)gr->columns.at[0]->value.i);
-    expr padded = ex_variable(FIRST_INNER, ex_muli(ex_ceildivi(length, PACKED_RUN), PACKED_RUN));
-    gr->a = ex_guarded(ex_lt(padded, length), ex_substitute_one(gr->a, k, padded));
-    gr->b = ex_guarded(ex_lt(padded, length), ex_substitute_one(gr->b, k, padded));
-    gr->inner.at[0] = padded;
+    pad_inner(gr, block);
     axes over = used_axes(gr->b, (const axes *[]){&gr->batch}, 1);
     shape_add(&over, gr->columns.at[0]);
-    shape_add(&over, padded);
-    gr->b = pack(gr->b, &over, gr->operands, true);
+    shape_add(&over, gr->inner.at[0]);
+    gr->b = pack(gr->b, &over, gr->operands, block);
 }
 
 static void pack_weights(fuser *f, group *gr) {
@@ -68,12 +79,12 @@ static void pack_weights(fuser *f, group *gr) {
     if (!is_packable(gr->b) || over.rank < 0 || !ex_is_constant(axes_count(gr->graph, &gr->inner)))
         return;
     bool plain_matrix = gr->b->op == OP_LOAD && gr->b->node->type == KILN_FLOAT32 && gr->inner.rank == 1;
-    if (t->has_mma && kiln_type_bits(gr->operands) == 16)
-        pack_blocks(gr);
+    if (t->has_mma && matrix_units_take(gr->operands))
+        pack_blocks(f, gr);
     else if (t->dialect != DIALECT_HOST)
-        gr->b = pack(gr->b, &over, gr->operands, false);
+        gr->b = pack(gr->b, &over, gr->operands, 0);
     else if (!plain_matrix)
-        gr->b = pack(gr->b, &over, KILN_FLOAT32, false);
+        gr->b = pack(gr->b, &over, KILN_FLOAT32, 0);
 }
 
 typedef struct packing {
@@ -122,7 +133,7 @@ static expr pack_part(expr part, void *data) {
         return NULL;
     kiln_type type = stored_type(p->f, part, count);
     bool in_order = part->op == OP_LOAD && load_stride(p->f, part, over.at[over.rank - 1]) == 1;
-    return in_order && type == part->node->type ? part : pack(part, &over, type, false);
+    return in_order && type == part->node->type ? part : pack(part, &over, type, 0);
 }
 
 static expr pack_parts(expr e, void *data) {

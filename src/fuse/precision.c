@@ -100,6 +100,7 @@ static bool is_activation(const group *gr, expr value) {
 
 void choose_types(fuser *f, group *gr) {
     kiln_type narrow = narrow_type(f);
+    gr->tf32 = f->options.precision == KILN_PRECISION_TF32;
     gr->relaxed = true;
     EACH (s, gr->stores) {
         work *w = work_of(f, s->place->node);

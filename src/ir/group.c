@@ -1,5 +1,7 @@
 #include "ir/group.h"
 
+#include "base/text.h"
+
 expr ex_read(graph *g, int slot_number, kiln_type storage, int width, expr guard, expr index) {
     return ex_make(g, (struct expr){.op = OP_READ,
                                     .type = arith_of(storage),
@@ -52,6 +54,13 @@ exprs group_collect(const group *gr, op o) {
     return found;
 }
 
+int group_count_costly(const group *gr) {
+    int count = 0;
+    for (int o = FIRST_COSTLY_OP; o < SCALAR_OP_COUNT; o++)
+        count += group_collect(gr, (op)o).count;
+    return count;
+}
+
 expr group_collapse(group *gr, axes *role, int number) {
     shape extents = axes_extents(role);
     expr whole = ex_variable(number, shape_count(gr->graph, &extents));
@@ -62,6 +71,23 @@ expr group_collapse(group *gr, axes *role, int number) {
     group_substitute(gr, &s);
     *role = (axes){role->rank > 0, {whole}};
     return whole;
+}
+
+/* Equal expressions have one address. A window follows from `a`. */
+const char *group_signature(const group *gr) {
+    text t = {.arena = gr->graph->arena};
+    text_add(&t, "%d %d %d %d %d %d %d %d %p %p %p %p %p", gr->kind, gr->along_inner, gr->operands, gr->tf32,
+             gr->zero_if_masked, gr->relaxed, gr->rows_apart, gr->window != NULL, (const void *)gr->step,
+             (const void *)gr->a, (const void *)gr->b, (const void *)gr->v, (const void *)gr->score);
+    const axes *roles[] = {&gr->batch, &gr->rows, &gr->columns, &gr->inner, &gr->keys};
+    for (int i = 0; i < COUNT(roles); i++)
+        for (int d = 0; d < roles[i]->rank; d++)
+            text_add(&t, " %d:%p", i, (const void *)roles[i]->at[d]);
+    EACH (s, gr->stores)
+        text_add(&t, " %p=%p", (const void *)s->place, (const void *)s->value);
+    EACH (s, gr->slots)
+        text_add(&t, " %d/%d", s->buffer->type, s->buffer->role == BUFFER_CONSTANT);
+    return text_string(&t);
 }
 
 group *group_clone(const group *gr) {

@@ -35,6 +35,13 @@ typedef struct slot {
     bool written; /* only an update reads what it writes */
 } slot;
 
+/* A factor that is a convolution's windows on pictures whose channels lie last. Pairs are x, then y. */
+typedef struct window {
+    expr channels, sizes[2], pictures;
+    expr corners[2]; /* how many windows there are */
+    int taps[2], first[2], steps[2], dilations[2];
+} window;
+
 typedef struct group {
     graph *graph;
     group_kind kind;
@@ -48,19 +55,33 @@ typedef struct group {
 
     bool along_inner; /* GROUP_LOOP: neighbours in memory differ in the last inner axis, not the last row axis
                        */
-    kiln_type operands;  /* what a product's factors may be rounded to */
+    kiln_type operands; /* what a product's factors may be rounded to */
+    bool tf32;          /* float32 factors may be rounded to TF32 */
+    const window
+        *window; /* what `a` is, if it is that; its rows and inner axes are then the windows and their taps */
     bool zero_if_masked; /* GROUP_ATTENTION: a row whose softmax is NaN has weights of 0 */
     bool relaxed;        /* its results are rounded to 16 bits, which hides the last bits of float32 */
     LIST(const char *) origins;
 } group;
+
+/* Matrix units go along the inner axis in steps of this many bytes. */
+enum { STEP_BYTES = 128 };
+
+static inline bool matrix_units_take(kiln_type operands) {
+    return operands == KILN_FLOAT16 || operands == KILN_BFLOAT16 || operands == KILN_FLOAT32;
+}
 
 /* Calls `change` on each of the group's expressions, places included, and keeps what it returns. */
 void group_rewrite(group *gr, expr (*change)(expr e, void *data), void *data);
 void group_substitute(group *gr, const substitution *s);
 /* The parts whose operation is `o`. Leaves out the places themselves, but not what is inside them. */
 exprs group_collect(const group *gr, op o);
+/* How many costly operations it makes for each point. */
+int group_count_costly(const group *gr);
 /* Replaces one role's axes by the single variable `number`, which it returns; 0 if there is one point. */
 expr group_collapse(group *gr, axes *role, int number);
+/* Equal for two finished groups of one graph only if they do the same work, on buffers of the same kinds. */
+const char *group_signature(const group *gr);
 /* A copy that may be rewritten. */
 group *group_clone(const group *gr);
 

@@ -1,60 +1,134 @@
-/* Chooses the tiling for templates/attention.cu. */
+/* Lists the tilings of the two attention templates with an estimate of each one's time, and fills in a
+ * template.
+ *
+ * A schedule's `depth` is a warp's tiles of 16 rows, and `columns` its keys a step. The estimates' numbers
+ * are cycles of an H100. */
 #include <math.h>
 
 #include "kernel/schedule.h"
 
-extern const char template_attention[];
-
-typedef struct tiling {
-    int tiles, warps_m, warps_k, warp_keys;
-} tiling;
-
-static const tiling tilings[] = {
-    {2, 4, 1, 64}, {2, 4, 2, 64}, {2, 3, 2, 64}, {2, 3, 4, 32}, {2, 2, 4, 32}, {1, 4, 1, 64},
-    {1, 4, 2, 64}, {1, 4, 2, 32}, {1, 2, 4, 64}, {1, 2, 4, 32}, {1, 1, 4, 32}, {1, 1, 8, 32},
-    {1, 1, 8, 16}, {1, 4, 1, 16}, {1, 1, 4, 16}, {1, 1, 2, 16},
-};
+extern const char template_softmax[], template_attention[], template_attention_hopper[];
 
 typedef struct problem {
+    const target *target;
+    const group *group;
+    roles roles;
     int64_t batch, rows, keys;
-    int head, value; /* rounded up to 16 */
     bool keys_known;
+    int bytes, terms; /* of an operand, and the products that one takes */
 } problem;
 
-static int block_rows(const tiling *s) {
-    return 16 * s->tiles * s->warps_m;
+static problem problem_of(group *gr, const target *t) {
+    code numbers = code_create(gr->graph);
+    problem p = {t, gr, collapse_roles(gr, &numbers), .bytes = (int)type_bytes(gr->operands)};
+    expr rows = role_size(p.roles.row), keys = role_size(p.roles.key), batch = role_size(p.roles.batch);
+    /* One class, of all the queries there are, stands for the three sizes. */
+    int64_t queries = typical_size(ex_floordivi(ex_mul(batch, rows), batch->lo)), guess = MIN(queries, 256);
+    p.keys_known = ex_is_constant(keys);
+    p.rows = ex_is_constant(rows) ? rows->value.i : ex_is_constant(batch) ? queries : guess;
+    p.keys = p.keys_known ? keys->value.i : MAX(p.rows, ex_is_constant(rows) ? 256 : 32);
+    p.batch = ceil_div(queries * batch->lo, p.rows);
+    p.terms = p.bytes == 2 || gr->tf32 ? 1 : 3;
+    return p;
 }
 
-static int stages_of(const tiling *s, const problem *p) {
-    return p->keys_known && p->keys <= (int64_t)s->warps_k * s->warp_keys ? 1 : 2;
+/* ---- What follows from a schedule ---- */
+
+static int padded(const schedule *s, expr role) {
+    int unit = s->form == FORM_WGMMA ? BOX_WIDTH : 16;
+    return (int)ceil_div(role_size(role)->value.i, unit) * unit;
 }
 
-static size_t shared_bytes(const tiling *s, const problem *p) {
-    int staged = block_rows(s) * (2 * p->head + 16) +
-                 stages_of(s, p) * s->warps_k * s->warp_keys * (2 * (p->head + p->value) + 32);
-    int merged = s->warps_k * block_rows(s) * 4 * (p->value + 8);
-    return (size_t)MAX(staged, merged);
+static int threads_of(const schedule *s) {
+    return 32 * (s->warps_m * s->warps_k + (s->form == FORM_WGMMA));
 }
 
-static double estimate(const tiling *s, const problem *p, const target *t) {
-    int warps = s->warps_m * s->warps_k,
-        registers = s->tiles * (p->head / 4 + p->value / 2 + s->warp_keys / 2) + 40;
-    if (registers > MIN(250, 2048 / warps) || shared_bytes(s, p) > t->shared_bytes)
-        return INFINITY;
-    double waves = ceil((double)(p->batch * ceil_div(p->rows, block_rows(s))) / t->cores);
-    double steps = (double)ceil_div(p->keys, (int64_t)s->warps_k * s->warp_keys),
-           lengths = p->head + p->value;
-    /* One warp's step: issuing its instructions, and its share of shared memory's bandwidth. */
-    double issuing =
-        s->warp_keys * (s->tiles * (4.5 + lengths / 32) + lengths / 128) + s->tiles * (p->value / 2.0 + 60);
-    double reading = s->warp_keys * lengths / 64, loading = s->warps_k * s->warp_keys * lengths * 2 / 40;
-    double step = fmax(fmax(issuing * fmax(1.8, warps / 4.0), reading * warps), loading);
-    return waves * (steps * (step + 60) + loading + s->warps_k * block_rows(s) * p->value / 16.0 + 300);
+static int barriers_at(const schedule *s, const problem *p) {
+    int head = padded(s, p->roles.inner), value = padded(s, p->roles.column),
+        spare = s->form == FORM_MMA ? 16 : 0;
+    int keys = s->stages * s->columns * (s->form == FORM_MMA ? s->warps_k : 1);
+    return MAX(s->rows * (p->bytes * head + spare) + keys * (p->bytes * (head + value) + 2 * spare),
+               s->warps_k * s->rows * 4 * (value + 8));
 }
 
-static int padded_length(expr role) {
-    return (int)ceil_div(role_size(role)->value.i, 16) * 16;
+static size_t shared_bytes(const schedule *s, const problem *p) {
+    return (size_t)barriers_at(s, p) + (s->form == FORM_WGMMA ? 8 + 24 * (size_t)s->stages : 0);
 }
+
+static int registers_of(const schedule *s, const problem *p) {
+    int head = padded(s, p->roles.inner), value = padded(s, p->roles.column);
+    if (s->form == FORM_WGMMA)
+        return value / 2 + s->columns * 5 / 8 + 30;
+    return s->depth * (head * p->bytes / 8 + value / 2 + s->columns / (p->terms > 1 ? 1 : 2)) +
+           (p->terms > 1 ? 60 : 40);
+}
+
+static bool two_fit(const schedule *s, const problem *p) {
+    return leaves_room(shared_bytes(s, p), p->target) && 2 * threads_of(s) * registers_of(s, p) <= 65536;
+}
+
+static double estimate(const schedule *s, const problem *p) {
+    double share =
+        busiest_share((double)(p->batch * ceil_div(p->rows, s->rows)), 1, shared_bytes(s, p), p->target);
+    double steps = (double)ceil_div(p->keys, (int64_t)s->warps_k * s->columns),
+           warps = s->warps_m * s->warps_k;
+    double value = padded(s, p->roles.column), lengths = padded(s, p->roles.inner) + value,
+           scores = s->depth * s->columns * 16;
+    double loading = s->warps_k * s->columns * lengths * p->bytes / 85;
+    /* One warp's step: issuing its instructions, its time on a tensor core, and its share of shared memory's
+     * bandwidth. */
+    double issuing = scores / 5 + s->depth * (value / 2 + 60), multiplying = scores * lengths / 500,
+           reading = s->columns * lengths / 256;
+    if (s->form == FORM_MMA) {
+        multiplying *= 1.6 * p->terms * p->bytes / 2;
+        reading *= 2 * p->bytes;
+        issuing += multiplying / 6 + reading / 4 + loading * 3 / warps +
+                   (p->terms > 1 ? s->columns * lengths / 8 + multiplying / 4 : 0);
+    }
+    double busy =
+        steps * fmax(fmax(fmax(issuing, multiplying) * ceil(warps / 4) * 1.25, reading * warps), loading);
+    double ends = 900 + loading + s->warps_k * s->rows * value / 10;
+    double alone = fmax(busy, steps * (1.3 * issuing + multiplying + 250)) + ends;
+    return share < 2 || !two_fit(s, p) ? share * alone
+                                       : fmax(share * (busy + ends / 4), ceil(share / 2) * alone);
+}
+
+/* ---- Listing ---- */
+
+static void add_tiling(const problem *p, schedule s, candidates *list) {
+    s.rows = 16 * s.depth * s.warps_m;
+    bool idle_warps = (p->keys_known && (int64_t)(s.warps_k - 1) * s.columns >= p->keys) ||
+                      (s.warps_m > (s.form == FORM_WGMMA ? 4 : 1) &&
+                       s.rows >= 2 * MIN(role_size(p->roles.row)->hi, INT32_MAX));
+    if (!idle_warps && registers_of(&s, p) <= MIN(250, 65536 / threads_of(&s) / 8 * 8) &&
+        shared_bytes(&s, p) <= p->target->shared_bytes)
+        PUSH(p->group->graph->arena, *list, (candidate){s, estimate(&s, p)});
+}
+
+void list_attentions(group *gr, const target *t, candidates *list) {
+    problem p = problem_of(gr, t);
+    const roles *r = &p.roles;
+    bool boxes = t->has_wgmma && has_boxes(gr, gr->a, r->row, r->inner) &&
+                 has_boxes(gr, gr->b, r->key, r->inner) && has_boxes(gr, gr->v, r->key, r->column);
+    for (int keys = 16; keys <= 128; keys *= 2)
+        for (int warps_k = 1; warps_k <= 8; warps_k++) {
+            int64_t blocks = p.keys_known ? ceil_div(p.keys, keys) : INT32_MAX;
+            bool even = (warps_k & (warps_k - 1)) == 0 || warps_k == blocks;
+            for (int warps_m = 1; even && keys <= 64 && warps_m <= 6 && warps_m * warps_k <= 16;
+                 warps_m += 1 + (warps_m == 4))
+                for (int tiles = 1; tiles <= (p.terms > 1 ? 1 : 2); tiles++)
+                    add_tiling(&p,
+                               (schedule){FORM_MMA, 0, keys, warps_m, 0, warps_k, 1,
+                                          blocks <= warps_k ? 1 : 2, tiles},
+                               list);
+            for (int groups = 1; boxes && keys >= 32 && groups * warps_k <= 4; groups++) {
+                int stages = (int)MIN(ceil_div(blocks, warps_k), warps_k > 1 || keys > 64 ? 2 : 4) * warps_k;
+                add_tiling(&p, (schedule){FORM_WGMMA, 0, keys, 4 * groups, 0, warps_k, 1, stages, 1}, list);
+            }
+        }
+}
+
+/* ---- Generating ---- */
 
 /* The positive factor that is all there is to a score, or 0. */
 static double plain_scale(expr score) {
@@ -70,53 +144,63 @@ static double plain_scale(expr score) {
     return scale > 1e-6 && scale < 1e3 ? scale : 0;
 }
 
-generated generate_attention(group *gr, const target *t) {
-    graph *g = gr->graph;
-    int run = widest_run(&gr->columns, MAX_LANES);
-    code numbers = code_create(g);
-    roles r = collapse_roles(gr, &numbers);
-    expr rows = role_size(r.row), keys = role_size(r.key), batch = role_size(r.batch);
-    problem job = {.rows = ex_is_constant(rows) ? rows->value.i : 128,
-                   .keys = ex_is_constant(keys) ? keys->value.i : 128,
-                   .head = padded_length(r.inner),
-                   .value = padded_length(r.column),
-                   .keys_known = ex_is_constant(keys)};
-    /* One class, of all the queries there are, stands for the three sizes. */
-    job.batch = ceil_div(typical_size(ex_floordivi(ex_mul(batch, rows), batch->lo)) * batch->lo, job.rows);
-    const tiling *s = &tilings[COUNT(tilings) - 1];
-    for (int i = 0; i < COUNT(tilings); i++)
-        if (estimate(&tilings[i], &job, t) < estimate(s, &job, t))
-            s = &tilings[i];
-    int threads = 32 * s->warps_m * s->warps_k;
-    while (run > 4 && block_rows(s) * job.value / run < threads)
-        run /= 2;
+static void print_operands(printer *p, const roles *r, const schedule *s) {
+    const group *gr = p->group;
+    int head = padded(s, r->inner), value = padded(s, r->column);
+    if (s->form == FORM_MMA) {
+        print_operand_hole(p, "load_a", gr->a, r, r->row, r->inner, ex_index(gr->graph, head));
+        print_operand_hole(p, "load_b", gr->b, r, r->key, r->inner, ex_index(gr->graph, head));
+        print_operand_hole(p, "load_v", gr->v, r, r->key, r->column, ex_index(gr->graph, value));
+        return;
+    }
+    print_box_hole(p, "load_a", gr->a, r, r->row, r->inner, s->rows);
+    print_box_hole(p, "load_b", gr->b, r, r->key, r->inner, s->columns);
+    print_box_hole(p, "load_v", gr->v, r, r->key, r->column, s->columns);
+    print_wgmma(p, s->columns, false);
+    print_wgmma(p, value, true);
+}
 
-    printer p = printer_create(gr, t);
-    print_operand_hole(&p, "load_a", gr->a, &r, r.row, r.inner, ex_index(g, job.head));
-    print_operand_hole(&p, "load_b", gr->b, &r, r.key, r.inner, ex_index(g, job.head));
-    print_operand_hole(&p, "load_v", gr->v, &r, r.key, r.column, ex_index(g, job.value));
-    print_epilogue_holes(&p, &r, run);
-    text settings = {.arena = g->arena};
+generated generate_attention(group *gr, printer *p, const schedule *s) {
+    int run = widest_run(&gr->columns, MAX_ACCESS_BYTES / (int)type_bytes(gr->operands));
+    problem job = problem_of(gr, p->target);
+    const roles *r = &job.roles;
+    while (run > 4 && s->rows * padded(s, r->column) / run < threads_of(s) - 32)
+        run /= 2;
+    print_operands(p, r, s);
+    print_epilogue_holes(p, r, run);
+    text settings = {.arena = gr->graph->arena};
     double scale = plain_scale(gr->score);
     if (scale > 0)
-        text_add(&settings, "#define SCALE %s\n", print_value(&p, ex_number(g, T_F32, scale)));
+        define(&settings, "SCALE", "%s", print_value(p, ex_number(gr->graph, T_F32, scale)));
     else
-        print_score_hole(&p, &r);
-    text_add(&settings, "#define ROWS %s\n", print_value(&p, rows));
-    text_add(&settings, "#define KEYS %s\n", print_value(&p, keys));
-    text_add(
-        &settings,
-        "#define COLUMNS %d\n#define HEAD %d\n#define VALUE %d\n#define RUN %d\n#define ZERO_IF_MASKED %d\n",
-        (int)role_size(r.column)->value.i, job.head, job.value, run, gr->zero_if_masked);
-    text_add(
-        &settings,
-        "#define TILES %d\n#define WARPS_M %d\n#define WARPS_K %d\n#define WARP_KEYS %d\n#define STAGES %d\n",
-        s->tiles, s->warps_m, s->warps_k, s->warp_keys, stages_of(s, &job));
-    generated made = assemble_template(&p, "attention", text_string(&settings), template_attention);
-    made.kernel.threads = threads;
+        print_score_hole(p, r);
+    define(&settings, "ROWS", "%s", print_value(p, role_size(r->row)));
+    define(&settings, "KEYS", "%s", print_value(p, role_size(r->key)));
+    const setting numbers[] = {
+        {"COLUMNS", (int)role_size(r->column)->value.i},
+        {"HEAD", padded(s, r->inner)},
+        {"VALUE", padded(s, r->column)},
+        {"RUN", run},
+        {"ZERO_IF_MASKED", gr->zero_if_masked},
+        {"TILES", s->depth},
+        {"WARPS_M", s->warps_m},
+        {"WARPS_K", s->warps_k},
+        {"WARP_KEYS", s->columns},
+        {"STAGES", s->stages},
+        {"THREADS", threads_of(s)},
+        {"BLOCKS", two_fit(s, &job) ? 2 : 1},
+        {"BARRIERS_AT", barriers_at(s, &job)},
+        {0},
+    };
+    define_numbers(&settings, numbers);
+    bool mma = s->form == FORM_MMA;
+    generated made = assemble_template(p, "attention", &settings, template_softmax,
+                                       mma ? template_attention : template_attention_hopper);
+    made.kernel.threads = threads_of(s);
     made.kernel.shared_bytes = shared_bytes(s, &job);
-    made.groups = ex_mul(batch, ex_ceildivi(rows, block_rows(s)));
-    made.schedule =
-        arena_format(g->arena, "%d rows, %d x %d keys a step", block_rows(s), s->warps_k, s->warp_keys);
+    made.groups = ex_mul(role_size(r->batch), ex_ceildivi(role_size(r->row), s->rows));
+    made.summary =
+        arena_format(gr->graph->arena, "%s %d rows by %d, %dx%d keys, %d stages", mma ? "mma" : "wgmma",
+                     s->rows, s->warps_m, s->warps_k, s->columns, s->stages);
     return made;
 }

@@ -21,18 +21,18 @@ void code_bind(code *c, expr variable, expr value) {
         code_add(c, (statement){.kind = S_DEFINE, .subject = variable, .value = value});
 }
 
-static expr define(code *c, op o, expr value) {
+static expr declare(code *c, op o, expr value) {
     expr name = ex_make(c->graph, (struct expr){.op = o, .type = value->type, .value.i = c->names++});
     code_add(c, (statement){.kind = S_DEFINE, .subject = name, .value = value});
     return name;
 }
 
 expr code_name(code *c, expr value) {
-    return ex_is_constant(value) ? value : define(c, OP_NAMED, value);
+    return ex_is_constant(value) ? value : declare(c, OP_NAMED, value);
 }
 
 expr code_register(code *c, expr first_value) {
-    return define(c, OP_REGISTER, first_value);
+    return declare(c, OP_REGISTER, first_value);
 }
 
 void code_assign(code *c, expr reg, expr value) {

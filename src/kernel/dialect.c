@@ -12,7 +12,10 @@ static const dialect dialects[] = {
             .parameter = "$t *$n",
             .slot_setup = "",
             .suffix_64 = "LL",
-            .relaxed = {[OP_DIV] = "__fdividef(a, b)", [OP_EXP] = "quick_exp2(a * 1.44269504f)"},
+            .relaxed = {[OP_DIV] = "__fdividef(a, b)",
+                        [OP_ERF] = "quick_erf(a)",
+                        [OP_TANH] = "quick_tanh(a)",
+                        [OP_EXP] = "quick_exp2(a * 1.44269504f)"},
         },
     [DIALECT_OPENCL] =
         {

@@ -11,7 +11,7 @@ typedef struct dialect {
     const char *constant_parameter, *parameter;
     const char *slot_setup; /* at the top of the kernel */
     const char *suffix_64;  /* of a 64-bit literal */
-    /* Quicker formulas, a few units in the last place less exact, for results that are rounded to 16 bits. */
+    /* Quicker formulas, off by up to 1e-6, for results that are rounded to 16 bits. */
     const char *relaxed[SCALAR_OP_COUNT];
 } dialect;
 

@@ -1,8 +1,11 @@
 #include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
 
 #include "kernel/schedule.h"
 
 enum { CLASS_RATIO = 8, FIRST_CLASS = 64, LAST_CLASS = 4096 };
+enum { LEAST_THREADS = 384 }; /* that a multiprocessor's registers must have room for */
 
 int64_t typical_size(expr size) {
     if (ex_is_constant(size))
@@ -11,6 +14,19 @@ int64_t typical_size(expr size) {
     while (limit <= LAST_CLASS && !graph_decide(ex_le(size, ex_index(size->graph, limit))))
         limit *= CLASS_RATIO;
     return MAX(limit / 2, size->lo);
+}
+
+bool leaves_room(size_t shared_bytes, const target *t) {
+    return 2 * (shared_bytes + 1024) <= t->shared_bytes + 1024; /* the driver keeps 1 KiB for each */
+}
+
+double busiest_share(double groups, int cluster, size_t shared_bytes, const target *t) {
+    /* The last kernel's stragglers push a nearly full wave onto shared multiprocessors, and clusters cannot
+     * use what is left over in each part of the chip. */
+    int usable = cluster > 2                                   ? t->cores * 7 / 8
+                 : t->overlaps && leaves_room(shared_bytes, t) ? t->cores * 32 / 33
+                                                               : t->cores;
+    return ceil(groups / (groups > t->cores ? t->cores : usable));
 }
 
 code code_start(expr groups, int threads, expr ids[2]) {
@@ -25,46 +41,74 @@ expr role_size(expr role) {
 
 generated assemble_kernel(const printer *p, const char *kind, const char *settings, const char *body) {
     arena *a = p->out.arena;
-    settings = arena_format(a, "#define OVERLAPS %d\n%s", p->target->overlaps, settings);
-    const char *name =
-        arena_format(a, "%s_%016" PRIx64, kind, hash_mix(hash_string(settings), hash_string(body)));
+    bool overlaps = p->target->overlaps;
+    if (overlaps)
+        settings =
+            arena_format(a, "#define OVERLAPS 1\n#define INDEPENDENT %d\n%s", p->independent, settings);
+    const char *preamble = dialect_of(p->target)->preamble;
+    uint64_t hash = hash_mix(hash_mix(hash_string(settings), hash_string(preamble)), hash_string(body));
+    const char *name = arena_format(a, "%s_%016" PRIx64, kind, hash);
     return (generated){
         .kernel = {.name = name,
                    .source = arena_format(a, "%s%s\n#define KERNEL_NAME %s\n%s#undef KERNEL_NAME\n", settings,
-                                          dialect_of(p->target)->preamble, name, body),
-                   .slot_count = p->group->slots.count + p->faults,
-                   .size_count = p->sizes.count,
+                                          preamble, name, body),
+                   .map_count = p->map_count,
+                   .slot_count = p->group->slots.count + p->faults + overlaps,
+                   .size_count = p->sizes.count + overlaps,
                    .wide = p->wide,
                    .cluster = 1},
         .step = p->group->step,
         .sizes = p->sizes,
+        .maps = COPY(a, map_form, p->maps, p->map_count),
         .faults = p->faults,
     };
 }
 
-generated finish_kernel(const group *gr, const target *t, const char *kind, code *c, const expr ids[2]) {
-    printer p = printer_create(gr, t);
+generated finish_kernel(printer *p, const char *kind, code *c, const expr ids[2]) {
     int threads = (int)role_size(ids[1])->value.i;
-    if (t->overlaps)
-        code_fetch_constants_early(c, gr);
-    p.depth = 1;
-    print_line(&p, "position i0 = GROUP_ID, i1 = THREAD_ID;");
-    print_code(&p, c);
-    const char *body =
-        arena_format(p.out.arena, "KERNEL(%d) KERNEL_NAME(%s) {\n    %s\n%s%s}\n", threads,
-                     print_parameters(&p), print_index_types(&p), print_slot_setup(&p), text_string(&p.out));
-    generated made = assemble_kernel(&p, kind, "", body);
+    if (p->target->overlaps)
+        code_fetch_constants_early(c, p->group);
+    p->depth = 1;
+    print_line(p, "position i0 = GROUP_ID, i1 = THREAD_ID;");
+    print_code(p, c);
+    const char *body = arena_format(p->out.arena, "KERNEL(%d, %d) KERNEL_NAME(%s) {\n    %s\n%s%s}\n",
+                                    threads, MAX(1, LEAST_THREADS / threads), print_kernel_parameters(p),
+                                    print_index_types(p), print_slot_setup(p), text_string(&p->out));
+    generated made = assemble_kernel(p, kind, "", body);
     made.kernel.threads = threads;
     made.groups = role_size(ids[0]);
     return made;
 }
 
-generated generate_kernel(const group *gr, const target *t) {
+static int by_cycles(const void *a, const void *b) {
+    const candidate *x = a, *y = b;
+    return x->cycles != y->cycles ? (x->cycles > y->cycles ? 1 : -1)
+                                  : memcmp(&x->schedule, &y->schedule, sizeof x->schedule);
+}
+
+candidates list_schedules(const group *gr, const target *t) {
     group *copy = group_clone(gr);
+    candidates list = {0};
     if (gr->kind == GROUP_LOOP)
-        return generate_loop(copy, t);
+        list_loops(copy, t, &list);
+    else if (gr->kind == GROUP_ATTENTION)
+        list_attentions(copy, t, &list);
+    else if (t->has_mma && matrix_units_take(gr->operands))
+        list_gemms(copy, t, &list);
+    else
+        list_tiled(copy, t, &list);
+    if (list.count == 0)
+        graph_fail(gr->graph, KILN_ERROR_UNSUPPORTED, "a kernel does not fit this device's shared memory");
+    qsort(list.items, (size_t)list.count, sizeof(candidate), by_cycles);
+    return list;
+}
+
+generated generate_kernel(const group *gr, const target *t, const schedule *s, bool independent) {
+    group *copy = group_clone(gr);
+    printer p = printer_create(copy, t, independent);
+    if (gr->kind == GROUP_LOOP)
+        return generate_loop(copy, &p, s);
     if (gr->kind == GROUP_ATTENTION)
-        return generate_attention(copy, t);
-    return t->has_mma && kiln_type_bits(gr->operands) == 16 ? generate_gemm(copy, t)
-                                                            : generate_tiled(copy, t);
+        return generate_attention(copy, &p, s);
+    return s->form == FORM_PORTABLE ? generate_tiled(copy, &p, s) : generate_gemm(copy, &p, s);
 }

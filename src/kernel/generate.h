@@ -1,17 +1,48 @@
-/* Chooses a schedule for a group, and writes its kernel. */
+/* Lists the schedules that a group could have, and writes its kernel for one of them. */
 #pragma once
 
 #include "device/device.h"
 #include "ir/group.h"
 
+/* Plain data, compared by its bytes. Each generator says what it makes of the numbers; those it has no use
+ * for are 0. */
+typedef struct schedule {
+    enum { FORM_PORTABLE, FORM_MMA, FORM_WGMMA } form;
+    int rows, columns; /* of a work group's tile */
+    int warps_m, warps_n, warps_k;
+    int split, stages, depth;
+} schedule;
+
+typedef struct candidate {
+    schedule schedule;
+    double cycles; /* an estimate, good only for ranking */
+} candidate;
+
+typedef LIST(candidate) candidates;
+
+/* A tensor_map whose numbers are still expressions of the symbols. */
+typedef struct map_form {
+    tensor_map fixed; /* all but what follows */
+    int slot;
+    expr offset, sizes[MAX_MAP_RANK], strides[MAX_MAP_RANK], last[2];
+} map_form;
+
+/* After the group's slots a kernel takes the device's fault word, if it `faults`. If the target overlaps
+ * kernels, it takes one more buffer and one more size: each of its work groups brings that many bytes of the
+ * buffer into the cache. */
 typedef struct generated {
     kernel kernel; /* equal work gives equal source, and a name that follows from the source */
     expr groups;   /* work groups to launch */
     expr step;     /* if not null, it is launched once for each value of this variable */
     exprs sizes;   /* the values of its size parameters, which may use `step` */
-    bool faults;   /* after the group's slots it takes the device's fault word */
-    const char *schedule;
+    const map_form *maps;
+    bool faults;
+    const char *summary; /* of the schedule */
 } generated;
 
-/* Called inside arena_try. May add guards to the graph. */
-generated generate_kernel(const group *gr, const target *t);
+/* These are called inside arena_try, and may add guards to the graph. */
+
+/* At least one, and the likely best first. Each gives right results for all sizes that the guards allow. */
+candidates list_schedules(const group *gr, const target *t);
+/* An `independent` kernel may run beside the one before it, which must not itself be one. */
+generated generate_kernel(const group *gr, const target *t, const schedule *s, bool independent);

@@ -1,9 +1,7 @@
 /* Fills the holes of the tensor-core templates: how operands are found, and what becomes of the result. */
 #include "kernel/schedule.h"
 
-extern const char template_mma[];
-
-enum { RUN = 8 };
+extern const char template_mma[], template_hopper[];
 
 roles collapse_roles(group *gr, code *c) {
     roles r;
@@ -15,32 +13,52 @@ roles collapse_roles(group *gr, code *c) {
     return r;
 }
 
-/* A hole's parameter for a variable; nameless if the variable has only the value 0. */
-static const char *parameter(printer *p, expr variable) {
+const char *hole_parameter(printer *p, expr variable) {
     return variable->op == OP_VARIABLE ? arena_format(p->out.arena, "position %s", print_value(p, variable))
                                        : "position";
 }
 
+static int run_length(const group *gr) {
+    return MAX_ACCESS_BYTES / (int)type_bytes(gr->operands);
+}
+
+/* One run of an operand, as reads if it is nothing more, or else as values. True if it can be copied as it
+ * lies. */
+static bool operand_run(const group *gr, expr operand, expr along, expr length, expr *run, lanes *l) {
+    int count = run_length(gr);
+    *run = ex_variable(MAX_VARIABLES - 1, graph_size(ex_floordivi(length, count)));
+    /* A variable that may pass the extent, so that the guard is not simplified away. */
+    expr padded = ex_variable(MAX_VARIABLES - 2, graph_size(length)), first = ex_muli(*run, count);
+    operand = ex_guarded(ex_lt(padded, role_size(along)), ex_substitute_one(operand, along, padded));
+    *l = lanes_of_place(operand, padded, first, count);
+    if (lanes_adjoin(l) && l->at[0]->storage == gr->operands)
+        return true;
+    *l = lanes_of(operand, padded, first, count);
+    return false;
+}
+
+double operand_cost(const group *gr, expr operand, expr along) {
+    expr run, length = ex_muli(ex_ceildivi(role_size(along), MAX_LANES), MAX_LANES);
+    lanes l;
+    if (operand_run(gr, operand, along, length, &run, &l))
+        return ex_is(l.at[0]->args[0], 1) ? 3 : 8;
+    return 14.0 * l.count;
+}
+
 void print_operand_hole(printer *p, const char *name, expr operand, const roles *r, expr across, expr along,
                         expr length) {
-    graph *g = operand->graph;
-    expr run = ex_variable(MAX_VARIABLES - 1, graph_size(ex_floordivi(length, RUN))),
-         first = ex_muli(run, RUN);
-    /* A variable that may pass the extent, so that the guard is not simplified away. */
-    expr padded = ex_variable(MAX_VARIABLES - 2, graph_size(length));
-    operand = ex_guarded(ex_lt(padded, role_size(along)), ex_substitute_one(operand, along, padded));
-    print_open(p, "DEVICE void %s(PARAMETERS, u32 to, bool valid, %s, %s, %s)", name, parameter(p, r->batch),
-               parameter(p, across), parameter(p, run));
-    lanes reads = lanes_of_place(operand, padded, first, RUN);
-    if (lanes_adjoin(&reads) && reads.at[0]->storage == p->group->operands) {
-        const char *guard = print_value(p, reads.at[0]->args[0]),
-                   *index = print_value(p, reads.at[0]->args[1]);
-        print_line(p, "copy_async(to, s%d + %s, valid && %s);", (int)reads.at[0]->value.i, index, guard);
+    expr run;
+    lanes l;
+    bool copied = operand_run(p->group, operand, along, length, &run, &l);
+    print_open(p, "DEVICE void %s(PARAMETERS, u32 to, bool valid, %s, %s, %s)", name,
+               hole_parameter(p, r->batch), hole_parameter(p, across), hole_parameter(p, run));
+    if (copied) {
+        const char *guard = print_value(p, l.at[0]->args[0]), *index = print_value(p, l.at[0]->args[1]);
+        print_line(p, "copy_async(to, s%d + %s, valid && %s);", (int)l.at[0]->value.i, index, guard);
     } else {
-        lanes values = lanes_of(operand, padded, first, RUN);
-        text list = {.arena = g->arena};
-        for (int i = 0; i < RUN; i++)
-            text_add_item(&list, print_value(p, values.at[i]));
+        text list = {.arena = p->out.arena};
+        for (int i = 0; i < l.count; i++)
+            text_add_item(&list, print_value(p, l.at[i]));
         print_line(p, "store_run(to, valid, %s);", text_string(&list));
     }
     print_close(p);
@@ -61,8 +79,8 @@ void print_epilogue_holes(printer *p, const roles *r, int width) {
     EACH (read, all)
         if (!((*read)->has & HAS_RESULT))
             PUSH(g->arena, reads, *read);
-    const char *where =
-        arena_format(g->arena, "%s, %s, %s", parameter(p, r->batch), parameter(p, r->row), parameter(p, run));
+    const char *where = arena_format(g->arena, "%s, %s, %s", hole_parameter(p, r->batch),
+                                     hole_parameter(p, r->row), hole_parameter(p, run));
 
     print_line(p, "struct fetched {");
     for (int i = 0; i < reads.count; i++)
@@ -82,19 +100,56 @@ void print_epilogue_holes(printer *p, const roles *r, int width) {
 }
 
 void print_score_hole(printer *p, const roles *r) {
-    print_open(p, "DEVICE f32 score(PARAMETERS, f32 product, %s, %s, %s)", parameter(p, r->batch),
-               parameter(p, r->row), parameter(p, r->key));
+    print_open(p, "DEVICE f32 score(PARAMETERS, f32 product, %s, %s, %s)", hole_parameter(p, r->batch),
+               hole_parameter(p, r->row), hole_parameter(p, r->key));
     print_assume(p, ex_result(p->group->graph, T_F32), "product");
     print_line(p, "return %s;", print_value(p, p->group->score));
     print_close(p);
 }
 
-generated assemble_template(printer *p, const char *kind, const char *settings, const char *template_text) {
-    arena *a = p->out.arena;
-    const char *body = arena_format(a, "%s\n#define PARAMETERS %s\n#define ARGUMENTS %s\n%s\n%s\n%s",
-                                    print_index_types(p), print_parameters(p), print_arguments(p),
-                                    template_mma, text_string(&p->out), template_text);
-    return assemble_kernel(p, kind,
-                           arena_format(a, "#define BF16 %d\n%s", p->group->operands == KILN_BFLOAT16, settings),
-                           body);
+void print_product_hole(printer *p, const roles *r) {
+    const group *gr = p->group;
+    code c = code_create(gr->graph);
+    c.variables = MAX_VARIABLES - 1;
+    expr sum = code_register(&c, ex_like(gr->a, 0)),
+         k = code_loop(&c, ex_index(gr->graph, 0), role_size(r->inner), 1, 1);
+    code_assign(&c, sum, ex_add(sum, ex_substitute_one(ex_mul(gr->a, gr->b), r->inner, k)));
+    code_end(&c);
+    print_open(p, "SELDOM f32 plain_product(PARAMETERS, %s, %s, %s)", hole_parameter(p, r->batch),
+               hole_parameter(p, r->row), hole_parameter(p, r->column));
+    print_code(p, &c);
+    print_line(p, "return %s;", print_value(p, sum));
+    print_close(p);
+}
+
+void define(text *settings, const char *name, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    text_add(settings, "#define %s ", name);
+    text_add_list(settings, format, arguments);
+    text_add(settings, "\n");
+    va_end(arguments);
+}
+
+void define_numbers(text *settings, const setting *each) {
+    for (; each->name; each++)
+        define(settings, each->name, "%d", each->value);
+}
+
+generated assemble_template(printer *p, const char *kind, const text *settings, const char *shared_part,
+                            const char *own_part) {
+    const group *gr = p->group;
+    text body = {.arena = p->out.arena};
+    define(&body, "OPERANDS", "%s",
+           gr->operands == KILN_FLOAT16    ? "F16"
+           : gr->operands == KILN_BFLOAT16 ? "BF16"
+           : gr->tf32                      ? "TF32"
+                                           : "SPLIT_TF32");
+    define(&body, "KERNEL_PARAMETERS", "%s", print_kernel_parameters(p));
+    define(&body, "PARAMETERS", "%s", print_parameters(p));
+    define(&body, "ARGUMENTS", "%s", print_arguments(p));
+    text_add(&body, "%s\n%s\n%s\n%s\n%s\n%s", print_index_types(p), template_mma,
+             p->target->max_cluster > 1 || p->target->has_wgmma ? template_hopper : "", text_string(&p->out),
+             shared_part, own_part);
+    return assemble_kernel(p, kind, text_string(settings), text_string(&body));
 }

@@ -3,16 +3,16 @@
  * Each row gets a team of threads that share its inner axis, and each thread works on a vector that lies the
  * way memory does: along the inner axis (a norm), or across neighbouring rows (a pool with channels last). A
  * team of one is a plain loop. A short inner axis is unrolled, so that a norm reads its row once. */
-#include <inttypes.h>
+#include <stdlib.h>
 
 #include "kernel/schedule.h"
 
 enum { UNROLLED_TURNS = 8, UNROLLED_WINDOW = 64, UNROLLED_COST = 12000, RADIX = 16, LARGEST_TEAM = 512 };
 
-typedef struct schedule {
+typedef struct teaming {
     int row_width, inner_width; /* lanes of a thread's vector; at least one of these is 1 */
     int team, rows_at_once;     /* their product is the work group */
-} schedule;
+} teaming;
 
 typedef struct wide_store {
     lanes places, values;
@@ -21,7 +21,7 @@ typedef struct wide_store {
 typedef struct builder {
     code code;
     const target *target;
-    schedule s;
+    teaming s;
     bool along_inner;
     expr thread, member; /* in the work group, and in its team */
     expr inner, items;   /* the inner variable, and how many vectors it makes */
@@ -46,8 +46,8 @@ static int useful_width(const group *gr) {
     return width;
 }
 
-static schedule choose_along_inner(const group *gr, const target *t, int64_t rows, int64_t length) {
-    schedule s = {1, widest_run(&gr->inner, useful_width(gr)), 1, 1};
+static teaming choose_along_inner(const group *gr, const target *t, int64_t rows, int64_t length) {
+    teaming s = {1, widest_run(&gr->inner, useful_width(gr)), 1, 1};
     int64_t items = ceil_div(length, s.inner_width), plenty = (int64_t)t->cores * 512;
     s.team = power_of_two_above(items, MIN(items > 2048 ? LARGEST_TEAM : 256, t->max_threads));
     /* With rows to spare, a smaller team spends less on combining. */
@@ -57,8 +57,8 @@ static schedule choose_along_inner(const group *gr, const target *t, int64_t row
     return s;
 }
 
-static schedule choose_across_rows(const group *gr, const target *t, int64_t rows, int64_t length) {
-    schedule s = {widest_run(&gr->rows, useful_width(gr)), 1, 1, 1};
+static teaming choose_across_rows(const group *gr, const target *t, int64_t rows, int64_t length) {
+    teaming s = {widest_run(&gr->rows, useful_width(gr)), 1, 1, 1};
     int64_t enough = (int64_t)t->cores * 256;
     bool window = length <= UNROLLED_WINDOW && rows >= enough / 8;
     /* A small job is done sooner by many threads that each do little. */
@@ -70,12 +70,12 @@ static schedule choose_across_rows(const group *gr, const target *t, int64_t row
     return s;
 }
 
-static schedule choose(const group *gr, const target *t) {
+static teaming choose(const group *gr, const target *t) {
     expr row_count = axes_count(gr->graph, &gr->rows);
     int64_t rows =
         gr->inner.rank || ex_is_constant(row_count) ? typical_size(row_count) : (int64_t)t->cores * 2048;
     int64_t length = typical_size(axes_count(gr->graph, &gr->inner));
-    schedule s =
+    teaming s =
         gr->along_inner ? choose_along_inner(gr, t, rows, length) : choose_across_rows(gr, t, rows, length);
     int64_t teams = ceil_div(rows, s.row_width);
     /* Across rows, neighbouring threads should cover at least a sector of memory. */
@@ -86,6 +86,35 @@ static schedule choose(const group *gr, const target *t) {
     while (s.rows_at_once > 1 && s.rows_at_once * s.team > t->max_threads)
         s.rows_at_once /= 2;
     return s;
+}
+
+/* A schedule's `depth` is the lanes, `warps_k` the team and `rows` the teams of a work group. */
+static void add_teaming(const group *gr, const target *t, candidates *list, int lanes, int team, int rows,
+                        double distance) {
+    int threads = team * rows, widest = widest_run(gr->along_inner ? &gr->inner : &gr->rows, MAX_LANES);
+    bool fits =
+        lanes >= 1 && lanes <= widest && team >= 1 && rows >= 1 && threads >= 32 &&
+        threads <= MIN(t->max_threads, LARGEST_TEAM) &&
+        (team == 1 || (gr->inner.rank && team < 2 * MIN(axes_count(gr->graph, &gr->inner)->hi, INT32_MAX) /
+                                                    (gr->along_inner ? lanes : 1)));
+    if (fits || distance == 0)
+        PUSH(gr->graph->arena, *list,
+             (candidate){{FORM_PORTABLE, .rows = rows, .warps_k = team, .depth = lanes}, distance});
+}
+
+static int scaled(int n, int power) {
+    return power < 0 ? n >> -power : n << power;
+}
+
+/* The rule's choice, and then its neighbours. */
+void list_loops(group *gr, const target *t, candidates *list) {
+    teaming s = choose(gr, t);
+    for (int lanes = -2; lanes <= 2; lanes++)
+        for (int team = -2; team <= 4; team++)
+            for (int rows = -2; rows <= 2; rows++)
+                add_teaming(gr, t, list, scaled(s.row_width * s.inner_width, lanes), scaled(s.team, team),
+                            scaled(s.rows_at_once, rows),
+                            abs(lanes) + abs(team) * 0.6 + abs(rows + team / 2) * 1.5 + abs(rows) * 0.1);
 }
 
 /* ---- Walking the inner axis ---- */
@@ -245,10 +274,12 @@ static void store_turn(builder *b, expr first, expr inside, void *data) {
     }
 }
 
-generated generate_loop(group *gr, const target *t) {
+generated generate_loop(group *gr, printer *p, const schedule *chosen) {
     graph *g = gr->graph;
-    builder b = {.target = t, .s = choose(gr, t), .along_inner = gr->along_inner};
-    const schedule *s = &b.s;
+    teaming teams_of = {gr->along_inner ? 1 : chosen->depth, gr->along_inner ? chosen->depth : 1,
+                        chosen->warps_k, chosen->rows};
+    builder b = {.target = p->target, .s = teams_of, .along_inner = gr->along_inner};
+    const teaming *s = &b.s;
     expr teams = graph_size(ex_floordivi(axes_count(g, &gr->rows), s->row_width)), ids[2];
     b.items = graph_size(ex_floordivi(axes_count(g, &gr->inner), s->inner_width));
     b.code = code_start(ex_ceildivi(teams, s->rows_at_once), s->team * s->rows_at_once, ids);
@@ -301,8 +332,8 @@ generated generate_loop(group *gr, const target *t) {
     if (serial)
         code_end(&b.code);
 
-    generated made = finish_kernel(gr, t, gr->inner.rank ? "fold" : "map", &b.code, ids);
-    made.schedule = arena_format(g->arena, "%d threads a row, %d rows a group, %d lanes", s->team,
-                                 s->rows_at_once, s->row_width * s->inner_width);
+    generated made = finish_kernel(p, gr->inner.rank ? "fold" : "map", &b.code, ids);
+    made.summary = arena_format(g->arena, "%d threads a row, %d rows a group, %d lanes", s->team,
+                                s->rows_at_once, s->row_width * s->inner_width);
     return made;
 }

@@ -6,9 +6,12 @@
 
 #define FORMAT(p, ...) arena_format((p)->out.arena, __VA_ARGS__)
 
-printer printer_create(const group *gr, const target *t) {
-    return (printer){
-        .group = gr, .target = t, .out.arena = gr->graph->arena, .names.arena = gr->graph->arena};
+printer printer_create(const group *gr, const target *t, bool independent) {
+    return (printer){.group = gr,
+                     .target = t,
+                     .independent = independent,
+                     .out.arena = gr->graph->arena,
+                     .names.arena = gr->graph->arena};
 }
 
 /* ---- Lines and scopes ---- */
@@ -313,7 +316,7 @@ static void print_statement(printer *p, const statement *s) {
     case S_IF: print_open(p, "if (%s)", value); break;
     case S_END: print_close(p); break;
     case S_BARRIER: print_line(p, "BARRIER();"); break;
-    case S_AWAIT: print_line(p, "await_previous();"); break;
+    case S_AWAIT: print_line(p, "AWAIT_PREVIOUS();"); break;
     }
     if (s->kind != S_DEFINE)
         forget_state(p);
@@ -329,42 +332,53 @@ void print_code(printer *p, const code *c) {
 
 /* ---- The signature ---- */
 
-/* Fills in a pattern for each slot, and then another for each size. */
-static const char *for_parameters(const printer *p, const char *constant, const char *other, const char *size,
-                                  const char *separator) {
-    text t = {.arena = p->out.arena};
-    int slots = p->group->slots.count, all_slots = slots + p->faults;
-    for (int i = 0; i < all_slots + (size ? p->sizes.count : 0); i++) {
-        const buffer *b = i < slots ? p->group->slots.items[i].buffer : NULL;
-        const char *name = b               ? FORMAT(p, "s%d", i)
-                           : i < all_slots ? "fault"
-                                           : FORMAT(p, "size%d", i - all_slots);
-        const char *type = b ? storage_name(p, b->type) : i < all_slots ? "u32" : p->wide ? "i64" : "i32";
-        text_add(&t, "%s", i ? separator : "");
-        for (const char *c = i >= all_slots                    ? size
-                             : b && b->role == BUFFER_CONSTANT ? constant
-                                                               : other;
-             *c; c++) {
-            if (*c == '$')
-                text_add(&t, "%s", *++c == 't' ? type : name);
-            else
-                text_add(&t, "%c", *c);
-        }
+static void add_parameter(text *t, const char *separator, const char *pattern, const char *type,
+                          const char *name) {
+    text_add(t, "%s", t->length ? separator : "");
+    for (const char *c = pattern; *c; c++) {
+        if (*c == '$')
+            text_add(t, "%s", *++c == 't' ? type : name);
+        else
+            text_add(t, "%c", *c);
     }
+}
+
+/* Fills in a pattern for each slot, and then another, if there is one, for each size. */
+static const char *for_parameters(const printer *p, const char *constant, const char *other, const char *size,
+                                  const char *separator, bool ahead) {
+    text t = {.arena = p->out.arena};
+    for (int i = 0; i < p->group->slots.count; i++) {
+        const buffer *b = p->group->slots.items[i].buffer;
+        add_parameter(&t, separator, b->role == BUFFER_CONSTANT ? constant : other, storage_name(p, b->type),
+                      FORMAT(p, "s%d", i));
+    }
+    if (p->faults)
+        add_parameter(&t, separator, other, "u32", "fault");
+    if (ahead)
+        add_parameter(&t, separator, constant, "u8", "ahead");
+    for (int i = 0; size && i < p->sizes.count + ahead; i++)
+        add_parameter(&t, separator, size, p->wide ? "i64" : "i32",
+                      i < p->sizes.count ? FORMAT(p, "n%d", i) : "ahead_share");
     return text_string(&t);
+}
+
+const char *print_kernel_parameters(const printer *p) {
+    const dialect *d = dialect_of(p->target);
+    return for_parameters(p, d->constant_parameter, d->parameter, "$t $n", ", ", p->target->overlaps);
 }
 
 const char *print_parameters(const printer *p) {
     const dialect *d = dialect_of(p->target);
-    return for_parameters(p, d->constant_parameter, d->parameter, "$t $n", ", ");
+    return for_parameters(p, d->constant_parameter, d->parameter, "$t $n", ", ", false);
 }
 
 const char *print_arguments(const printer *p) {
-    return for_parameters(p, "$n", "$n", "$n", ", ");
+    return for_parameters(p, "$n", "$n", "$n", ", ", false);
 }
 
 const char *print_slot_setup(const printer *p) {
-    return for_parameters(p, dialect_of(p->target)->slot_setup, dialect_of(p->target)->slot_setup, NULL, "");
+    const char *setup = dialect_of(p->target)->slot_setup;
+    return for_parameters(p, setup, setup, NULL, "", false);
 }
 
 const char *print_index_types(const printer *p) {

@@ -4,10 +4,12 @@
 #include "base/text.h"
 #include "kernel/code.h"
 #include "kernel/dialect.h"
+#include "kernel/generate.h"
 
 typedef struct printer {
     const group *group;
     const target *target;
+    bool independent;
     text out;
     int depth, temporaries;
     table names;    /* of the expressions that are in scope */
@@ -17,10 +19,12 @@ typedef struct printer {
     /* What the text needs of its kernel's signature. */
     exprs sizes; /* uniform indices, passed by value */
     bool wide;   /* an index may not fit 32 bits */
+    int map_count;
+    map_form maps[MAX_MAPS];
     bool faults; /* it takes the fault word as a last slot */
 } printer;
 
-printer printer_create(const group *gr, const target *t);
+printer printer_create(const group *gr, const target *t, bool independent);
 PRINTF(2, 3) void print_line(printer *p, const char *format, ...);
 /* Both end a line with a brace. Names given between them are forgotten. */
 PRINTF(2, 3) void print_open(printer *p, const char *format, ...);
@@ -36,6 +40,8 @@ void print_assume(printer *p, expr e, const char *name);
 void print_code(printer *p, const code *c);
 
 /* These come last, once all that the kernel needs is known. */
+const char *print_kernel_parameters(const printer *p);
+/* Those that a template's holes share. */
 const char *print_parameters(const printer *p);
 const char *print_arguments(const printer *p);
 const char *print_slot_setup(const printer *p);

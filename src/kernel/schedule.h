@@ -1,24 +1,32 @@
-/* The generators, and what they share. Each takes a group that it may rewrite. */
+/* The generators, and what they share. Each takes a group that it may rewrite, and a printer of that group.
+ */
 #pragma once
 
-#include "kernel/generate.h"
 #include "kernel/print.h"
 
-generated generate_loop(group *gr, const target *t);
+void list_loops(group *gr, const target *t, candidates *list);
+generated generate_loop(group *gr, printer *p, const schedule *s);
 /* A product with no matrix units, for any dialect. */
-generated generate_tiled(group *gr, const target *t);
+void list_tiled(group *gr, const target *t, candidates *list);
+generated generate_tiled(group *gr, printer *p, const schedule *s);
 /* These fill in the tensor-core templates. */
-generated generate_gemm(group *gr, const target *t);
-generated generate_attention(group *gr, const target *t);
+void list_gemms(group *gr, const target *t, candidates *list);
+generated generate_gemm(group *gr, printer *p, const schedule *s);
+void list_attentions(group *gr, const target *t, candidates *list);
+generated generate_attention(group *gr, printer *p, const schedule *s);
 
 /* The size to schedule for. A symbolic one gives the middle of a broad class of sizes, and guards that class:
  * a schedule is right for any size, but fast only for some. */
 int64_t typical_size(expr size);
+/* How many work groups the busiest multiprocessor gets. */
+double busiest_share(double groups, int cluster, size_t shared_bytes, const target *t);
+/* True if two such work groups, of this kernel or of its neighbour, fit one multiprocessor. */
+bool leaves_room(size_t shared_bytes, const target *t);
 
 /* Starts a kernel of `groups` work groups. `ids` receives the work group's number and the thread's. */
 code code_start(expr groups, int threads, expr ids[2]);
 /* Prints a kernel that code_start began. */
-generated finish_kernel(const group *gr, const target *t, const char *kind, code *c, const expr ids[2]);
+generated finish_kernel(printer *p, const char *kind, code *c, const expr ids[2]);
 
 /* Names the kernel whose source is the dialect's preamble and `body`, in which the name is KERNEL_NAME.
  * `settings` come before the preamble. */
@@ -33,13 +41,40 @@ typedef struct roles {
 
 roles collapse_roles(group *gr, code *c);
 expr role_size(expr role);
-/* Writes the hole `name`, which copies 8 elements of `operand` to shared memory: those along `along`, at one
+/* A hole's parameter for a variable; nameless if the variable has only the value 0. */
+const char *hole_parameter(printer *p, expr variable);
+/* Writes the hole `name`, which copies 16 bytes of `operand` to shared memory: those along `along`, at one
  * value of `across`. `along` is taken to be `length` long, and zero past its extent. */
 void print_operand_hole(printer *p, const char *name, expr operand, const roles *r, expr across, expr along,
                         expr length);
+/* What it takes to find one such run, in instructions. */
+double operand_cost(const group *gr, expr operand, expr along);
 /* Writes `fetched`, `fetch` and `finish` for runs of `width` columns. */
 void print_epilogue_holes(printer *p, const roles *r, int width);
 /* Writes an attention's `score`. */
 void print_score_hole(printer *p, const roles *r);
-/* Wraps up the holes that `p` holds, and the template. `settings` is a series of #define lines. */
-generated assemble_template(printer *p, const char *kind, const char *settings, const char *template_text);
+/* Writes `plain_product`. */
+void print_product_hole(printer *p, const roles *r);
+PRINTF(3, 4) void define(text *settings, const char *name, const char *format, ...);
+typedef struct setting {
+    const char *name;
+    int value;
+} setting;
+/* Up to one with no name. */
+void define_numbers(text *settings, const setting *each);
+/* Wraps up the holes that `p` holds, and then the parts of a template. `settings` is a series of #define
+ * lines. */
+generated assemble_template(printer *p, const char *kind, const text *settings, const char *shared_part,
+                            const char *own_part);
+
+/* ---- Holes for sm_90 (boxes.c) ---- */
+
+/* True if the copy engine can fetch `operand` in boxes: BOX_WIDTH elements along `along`, in rows along
+ * `across`. */
+bool has_boxes(const group *gr, expr operand, expr across, expr along);
+/* Writes the hole `name`, which starts copying such a box, and adds its map to the kernel's. */
+void print_box_hole(printer *p, const char *name, expr operand, const roles *r, expr across, expr along,
+                    int box_rows);
+/* Writes `start_product` for `columns` sums a row, with the first operand in shared memory or in registers.
+ */
+void print_wgmma(printer *p, int columns, bool from_registers);

@@ -34,6 +34,18 @@ static tiling choose(const target *t, const roles *r) {
     return s;
 }
 
+/* A schedule's `rows` is a tile's side, and `depth` a thread's. */
+void list_tiled(group *gr, const target *t, candidates *list) {
+    code numbers = code_create(gr->graph);
+    roles r = collapse_roles(gr, &numbers);
+    tiling rule = choose(t, &r);
+    for (int threads = 8; threads <= 16 && threads * threads <= MAX(64, t->max_threads); threads *= 2)
+        for (int side = 2; side <= MAX_SIDE; side *= 2)
+            PUSH(gr->graph->arena, *list,
+                 (candidate){{FORM_PORTABLE, .rows = threads * side, .depth = side},
+                             (threads != rule.threads_a_side) + (side != rule.side)});
+}
+
 static int run_along(expr value, expr variable, int most) {
     for (int width = most; width > 1 && variable->op == OP_VARIABLE; width /= 2) {
         if (!ex_proves_multiple(ex_extent(variable), width))
@@ -126,12 +138,12 @@ static void store_run(code *c, const group *gr, const roles *r, expr m, expr n, 
     code_end(c);
 }
 
-generated generate_tiled(group *gr, const target *t) {
+generated generate_tiled(group *gr, printer *p, const schedule *chosen) {
     graph *g = gr->graph;
     int widest = widest_run(&gr->columns, MAX_SIDE);
     code numbers = code_create(g);
     roles r = collapse_roles(gr, &numbers);
-    tiling s = choose(t, &r);
+    tiling s = {chosen->rows / chosen->depth, chosen->depth};
     int tile = s.threads_a_side * s.side, width = MIN(widest, s.side);
     shape tiles = {
         3, {role_size(r.batch), ex_ceildivi(role_size(r.row), tile), ex_ceildivi(role_size(r.column), tile)}};
@@ -178,7 +190,7 @@ generated generate_tiled(group *gr, const target *t) {
         for (int j = 0; j < s.side; j += width)
             store_run(&c, gr, &r, ex_addi(ex_add(a.start, own_row), i),
                       ex_addi(ex_add(b.start, own_column), j), width, &sums[i][j]);
-    generated made = finish_kernel(gr, t, "tiled", &c, ids);
-    made.schedule = arena_format(g->arena, "%dx%d tiles, %dx%d a thread", tile, tile, s.side, s.side);
+    generated made = finish_kernel(p, "tiled", &c, ids);
+    made.summary = arena_format(g->arena, "%dx%d tiles, %dx%d a thread", tile, tile, s.side, s.side);
     return made;
 }

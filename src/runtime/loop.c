@@ -16,7 +16,7 @@ static bool take_turn(looping *l, int64_t turn) {
     const loop *spec = &l->stage->loop;
     arena_reset(&l->turn_arena);
     frame f = {outer->session, &l->stage->body, &l->turn_arena,
-               .profiler = turn == 0 ? outer->profiler : NULL};
+               .observer = turn == 0 ? outer->observer : NULL};
     arena_check(outer->arena, procedure_call(&f, turn, l->values));
     l->turn_outputs = f.outputs;
     for (int i = 0; i < spec->body->output_count; i++) {

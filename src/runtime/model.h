@@ -24,3 +24,6 @@ struct kiln_model {
 
 /* Frees all but the first `kept` entries. */
 void model_drop_entries(kiln_model *m, int kept);
+/* kiln_model_run, with an observer that may be null. Takes the engine's lock. */
+kiln_status model_run(kiln_model *m, const kiln_binding *inputs, size_t input_count, kiln_binding *outputs,
+                      size_t output_count, const observer *watcher);

@@ -4,6 +4,7 @@
 #include "runtime/program.h"
 
 enum { MAX_DISPATCHES = 1 << 24 };
+enum { AHEAD_BYTES = 10 << 20, KERNEL_AHEAD_BYTES = 3 << 20, GROUP_AHEAD_BYTES = 64 << 10 };
 
 /* ---- Scratch memory ---- */
 
@@ -105,24 +106,89 @@ static binding place_of(const planning *job, const layout *l, const buffer *b) {
     }
 }
 
-static void bind_step(const planning *job, const layout *l, const step *s, dispatch *first, int count) {
-    arena *a = &job->plan->arena;
-    const int64_t *symbols = job->plan->call.symbols;
+static int64_t evaluated(const planning *job, expr e) {
+    return ex_evaluate(e, job->call->symbols, NULL).i;
+}
+
+static const tensor_map *bind_maps(const planning *job, const generated *code, const binding *slots) {
+    tensor_map *maps = NEW(&job->plan->arena, tensor_map, code->kernel.map_count);
+    for (int i = 0; i < code->kernel.map_count; i++) {
+        const map_form *form = &code->maps[i];
+        tensor_map *m = &maps[i];
+        *m = form->fixed;
+        m->place = slots[form->slot];
+        m->place.offset += 2 * (size_t)evaluated(job, form->offset);
+        for (int d = 0; d < m->rank; d++) {
+            m->sizes[d] = evaluated(job, form->sizes[d]);
+            m->strides[d] = evaluated(job, form->strides[d]);
+        }
+        for (int d = 0; d < 2 && m->windows; d++)
+            m->last[d] = (int)evaluated(job, form->last[d]);
+    }
+    return maps;
+}
+
+/* Weights that do not stay in the cache from one run to the next would leave memory idle during short
+ * kernels, and keep long ones waiting. So each kernel asks for a stretch of those that come later. */
+typedef struct lookahead {
+    const streams *all;
+    int needed, next;      /* the first stream of a later step; and the first that is not wholly asked for */
+    size_t done, unneeded; /* of that one; and of all, the bytes that are asked for but not yet read */
+} lookahead;
+
+static size_t knob(const char *name, size_t otherwise) {
+    return getenv(name) ? (size_t)atol(getenv(name)) << 10 : otherwise;
+}
+
+/* Returns the bytes that each work group of that step asks for. */
+static int64_t look_ahead(lookahead *l, int step_number, int64_t groups, binding *from) {
+    const stream *all = l->all->items;
+    for (; l->needed < l->all->count && all[l->needed].step <= step_number; l->needed++)
+        l->unneeded -= l->needed < l->next ? all[l->needed].bytes : l->needed == l->next ? l->done : 0;
+    if (l->next < l->needed)
+        *l = (lookahead){l->all, l->needed, l->needed};
+    if (l->next == l->all->count || l->unneeded >= knob("XA", AHEAD_BYTES))
+        return 0;
+    *from = (binding){all[l->next].place.buffer, all[l->next].place.offset + l->done};
+    size_t most = MIN(MIN(knob("XA", AHEAD_BYTES) - l->unneeded, knob("XK", KERNEL_AHEAD_BYTES)),
+                      (size_t)groups * GROUP_AHEAD_BYTES),
+           stretch = 0;
+    while (l->next < l->all->count && stretch < most && all[l->next].place.buffer == from->buffer &&
+           all[l->next].place.offset + l->done == from->offset + stretch) {
+        size_t taken = MIN(most - stretch, all[l->next].bytes - l->done);
+        stretch += taken;
+        l->done = l->done + taken == all[l->next].bytes ? 0 : l->done + taken;
+        l->next += l->done == 0;
+    }
+    l->unneeded += stretch;
+    return (int64_t)stretch / groups / 128 * 128;
+}
+
+static void bind_step(const planning *job, const layout *l, lookahead *ahead, int number) {
+    plan *p = job->plan;
+    const step *s = &p->call.program->steps[number];
+    const generated *code = &s->code;
+    const device *d = job->store->engine->device;
     int slots = s->group->slots.count;
-    binding *bindings = NEW(a, binding, slots + s->faults);
+    binding *bindings = NEW(&p->arena, binding, slots + 2);
     for (int i = 0; i < slots; i++)
         bindings[i] = place_of(job, l, s->group->slots.items[i].buffer);
-    if (s->faults)
-        bindings[slots] = job->store->engine->device->fault;
-    int64_t groups = ex_evaluate(s->groups, symbols, NULL).i, variables[VARIABLE_STEP + 1] = {0};
+    bindings[slots] = bindings[slots + 1] = d->fault;
+    int64_t groups = evaluated(job, code->groups), variables[VARIABLE_STEP + 1] = {0};
     if (groups > INT32_MAX)
-        arena_fail(a, KILN_ERROR_UNSUPPORTED, "a kernel needs more work groups than the device can launch");
-    for (int turn = 0; turn < count; turn++) {
-        int64_t *sizes = NEW(a, int64_t, s->sizes.count);
-        variables[VARIABLE_STEP] = turn;
-        for (int i = 0; i < s->sizes.count; i++)
-            sizes[i] = ex_evaluate(s->sizes.items[i], symbols, variables).i;
-        first[turn] = (dispatch){s->kernel, (uint32_t)groups, bindings, s->kernel->group ? symbols : sizes};
+        arena_fail(&p->arena, KILN_ERROR_UNSUPPORTED,
+                   "a kernel needs more work groups than the device can launch");
+    int64_t share =
+        d->target.overlaps ? look_ahead(ahead, number, groups, &bindings[slots + code->faults]) : 0;
+    const tensor_map *maps = bind_maps(job, code, bindings);
+    for (int at = p->starts[number]; at < p->starts[number + 1]; at++) {
+        int64_t *sizes = NEW(&p->arena, int64_t, code->sizes.count + 1);
+        variables[VARIABLE_STEP] = at - p->starts[number];
+        for (int i = 0; i < code->sizes.count; i++)
+            sizes[i] = ex_evaluate(code->sizes.items[i], p->call.symbols, variables).i;
+        sizes[code->sizes.count] = at == p->starts[number] ? share : 0;
+        p->dispatches[at] = (dispatch){s->kernel, (uint32_t)groups, bindings,
+                                       s->kernel->group ? p->call.symbols : sizes, maps};
     }
 }
 
@@ -143,20 +209,35 @@ static void make_plan(void *data) {
     int count = c->program->fusion.groups.count;
     p->starts = NEW(&p->arena, int, count + 1);
     for (int i = 0; i < count; i++) {
-        int64_t turns = steps[i].repeat ? ex_evaluate(ex_extent(steps[i].repeat), c->symbols, NULL).i : 1;
+        int64_t turns = steps[i].code.step ? evaluated(job, ex_extent(steps[i].code.step)) : 1;
         if (turns > MAX_DISPATCHES - p->count)
             arena_fail(&p->arena, KILN_ERROR_UNSUPPORTED, "a run needs more than %d dispatches",
                        MAX_DISPATCHES);
         p->starts[i + 1] = p->count += (int)turns;
     }
     p->dispatches = NEW(&p->arena, dispatch, p->count);
+    lookahead ahead = {&c->program->streams};
     for (int i = 0; i < count; i++)
-        bind_step(job, &l, &steps[i], &p->dispatches[p->starts[i]], p->starts[i + 1] - p->starts[i]);
+        bind_step(job, &l, &ahead, i);
+}
+
+kiln_status plan_create(plans *all, device_store *s, const invocation *c, plan **made) {
+    *made = calloc(1, sizeof(plan));
+    if (!*made)
+        return fail_memory();
+    kiln_status status = arena_try(&(*made)->arena, make_plan, &(planning){*made, all, s, c});
+    if (status != KILN_OK) {
+        plan_free(*made, s->engine->device);
+        *made = NULL;
+    }
+    return status;
 }
 
 /* ---- Keeping plans ---- */
 
-static void plan_free(plan *p, device *d) {
+void plan_free(plan *p, device *d) {
+    if (!p)
+        return;
     if (p->recording)
         d->api->discard(d, p->recording);
     arena_free(&p->arena);
@@ -177,14 +258,7 @@ kiln_status plans_get(plans *all, device_store *s, const invocation *c, plan **f
     if (at < all->count) {
         *found = all->items[at];
     } else {
-        *found = calloc(1, sizeof(plan));
-        if (!*found)
-            return fail_memory();
-        kiln_status status = arena_try(&(*found)->arena, make_plan, &(planning){*found, all, s, c});
-        if (status != KILN_OK) {
-            plan_free(*found, s->engine->device);
-            return status;
-        }
+        TRY(plan_create(all, s, c, found));
         if (all->count == MAX_PLANS)
             plan_free(all->items[--all->count], s->engine->device);
         at = all->count++;

@@ -35,7 +35,7 @@ typedef struct frame {
     LIST(int64_t) symbols;
     tensors tensors; /* by NODE_INPUT's position; each has a reference */
     LIST(struct stage *) path;
-    profiler *profiler; /* or null */
+    const observer *observer; /* or null */
 
     /* Where the caller wants the outputs, or null. Without it, an output may be one of the inputs. */
     const kiln_binding *destinations;

@@ -7,18 +7,35 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "runtime/program.h"
+#include "runtime/model.h"
 
 enum { LEAST_REPEATS = 3, MOST_REPEATS = 41, BUDGET_MICROSECONDS = 2000000 };
 
-typedef struct measuring {
-    profiler *to;
+typedef struct profiler {
+    kiln_profile profile; /* first, so that its address is the whole's */
+    arena arena;
+    LIST(kiln_kernel_profile) kernels;
+    kiln_model *model;
     const plan *plan;
-    kiln_engine *engine;
-} measuring;
+} profiler;
 
 static int ascending(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+double median_of(double *values, int count) {
+    qsort(values, (size_t)count, sizeof values[0], ascending);
+    return values[count / 2];
+}
+
+kiln_status time_once(kiln_engine *engine, const dispatch *first, int count, void *recording,
+                      double *microseconds) {
+    device *d = engine->device;
+    double start = now_microseconds();
+    kiln_status status = recording ? d->api->replay(d, recording) : d->api->launch(d, first, count);
+    status = status == KILN_OK ? engine_wait(engine) : status;
+    *microseconds = now_microseconds() - start;
+    return status;
 }
 
 static kiln_status time_dispatches(kiln_engine *engine, const dispatch *first, int count, double budget,
@@ -32,15 +49,12 @@ static kiln_status time_dispatches(kiln_engine *engine, const dispatch *first, i
     kiln_status status = KILN_OK;
     while (status == KILN_OK && done < MOST_REPEATS &&
            (spent < budget || (recording && done < LEAST_REPEATS))) {
-        double start = now_microseconds();
-        status = recording ? d->api->replay(d, recording) : d->api->launch(d, first, count);
-        status = status == KILN_OK ? engine_wait(engine) : status;
-        spent += times[done++] = now_microseconds() - start;
+        status = time_once(engine, first, count, recording, &times[done]);
+        spent += times[done++];
     }
     if (recording)
         d->api->discard(d, recording);
-    qsort(times, (size_t)done, sizeof times[0], ascending);
-    *median = times[done / 2];
+    *median = median_of(times, done);
     return status;
 }
 
@@ -65,7 +79,7 @@ static kiln_kernel_profile describe_step(arena *a, const step *s, const dispatch
     else
         text_add(&detail, "%" PRId64 "x%" PRId64 "x%" PRId64 "x%" PRId64, batch, rows,
                  gr->kind == GROUP_ATTENTION ? keys : columns, inner);
-    text_add(&detail, ": %s", s->schedule);
+    text_add(&detail, ": %s", s->code.summary);
     if (!s->kernel->group)
         text_add(&detail, ", %" PRIu32 " groups of %d", run->groups, s->kernel->threads);
     kiln_kernel_profile k = {
@@ -83,29 +97,49 @@ static kiln_kernel_profile describe_step(arena *a, const step *s, const dispatch
 }
 
 static void measure(void *data) {
-    const measuring *m = data;
+    profiler *m = data;
+    kiln_engine *engine = m->model->engine;
     const plan *p = m->plan;
-    arena *a = &m->to->arena;
-    bool overlapping = m->engine->device->api->record;
+    arena *a = &m->arena;
+    bool overlapping = engine->device->api->record;
     int count = p->call.program->fusion.groups.count;
     double before = 0;
-    arena_check(a, engine_wait(m->engine));
+    arena_check(a, engine_wait(engine));
     for (int i = 0; i < count; i++) {
         int first = overlapping ? 0 : p->starts[i];
         double time = 0;
-        arena_check(a, time_dispatches(m->engine, &p->dispatches[first], p->starts[i + 1] - first,
+        arena_check(a, time_dispatches(engine, &p->dispatches[first], p->starts[i + 1] - first,
                                        (double)BUDGET_MICROSECONDS / count, &time));
         kiln_kernel_profile k =
             describe_step(a, &p->call.program->steps[i], &p->dispatches[p->starts[i]], p->call.symbols);
         k.microseconds = MAX(0, time - before);
         before = overlapping ? MAX(time, before) : 0;
-        PUSH(a, m->to->kernels, k);
+        PUSH(a, m->kernels, k);
     }
-    m->to->profile = (kiln_profile){(size_t)m->to->kernels.count, m->to->kernels.items};
+    m->profile = (kiln_profile){(size_t)m->kernels.count, m->kernels.items};
 }
 
-kiln_status profiler_add(profiler *to, const plan *p, kiln_engine *engine) {
-    return arena_try(&to->arena, measure, &(measuring){to, p, engine});
+static kiln_status visit(void *data, const plan *p) {
+    profiler *m = data;
+    m->plan = p;
+    return arena_try(&m->arena, measure, m);
+}
+
+kiln_status kiln_model_profile(kiln_model *model, const kiln_binding *inputs, size_t input_count,
+                               kiln_binding *outputs, size_t output_count, kiln_profile **profile) {
+    if (!profile)
+        return fail(KILN_ERROR_ARGUMENT, "kiln_model_profile needs a place for the profile");
+    *profile = NULL;
+    profiler *m = calloc(1, sizeof *m);
+    if (!m)
+        return fail_memory();
+    m->model = model;
+    kiln_status status = model_run(model, inputs, input_count, outputs, output_count, &(observer){visit, m});
+    if (status == KILN_OK)
+        *profile = &m->profile;
+    else
+        kiln_profile_free(&m->profile);
+    return status;
 }
 
 void kiln_profile_free(kiln_profile *profile) {

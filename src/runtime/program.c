@@ -1,6 +1,6 @@
 #include "runtime/program.h"
 
-#include "kernel/generate.h"
+#include "runtime/tuned.h"
 
 /* The evaluator takes the group itself, and all the symbols. */
 static step host_step(device *d, const group *gr) {
@@ -12,12 +12,44 @@ static step host_step(device *d, const group *gr) {
                   .group = gr,
                   .slot_count = gr->slots.count};
     arena_check(a, d->api->build(d, &k, 1));
-    return (step){.group = gr, .kernel = k, .groups = ex_index(gr->graph, 1), .schedule = "evaluated"};
+    return (step){
+        .group = gr, .kernel = k, .code = {.groups = ex_index(gr->graph, 1), .summary = "evaluated"}};
 }
 
-static void build_steps(device_store *s, program *p) {
+static bool is_independent(const group *gr, const step *before) {
+    if (before->independent || before->group->step || gr->step)
+        return false;
+    EACH (mine, gr->slots)
+        EACH (theirs, before->group->slots)
+            if (mine->buffer == theirs->buffer && (mine->written || theirs->written))
+                return false;
+    return true;
+}
+
+/* A choice that tuning made stands only if it still gives the very kernel that was timed. */
+static void generate_step(kiln_engine *engine, step *s) {
+    const target *t = &engine->device->target;
+    candidates list = list_schedules(s->group, t);
+    s->schedule = list.items[0].schedule;
+    s->code = generate_kernel(s->group, t, &s->schedule, s->independent);
+    s->key = s->code.kernel.name;
+    tuned choice;
+    if (!tuned_load(engine, s->key, &choice))
+        return;
+    EACH (each, list) {
+        if (memcmp(&each->schedule, &choice.schedule, sizeof(schedule)) != 0)
+            continue;
+        generated code = generate_kernel(s->group, t, &each->schedule, s->independent);
+        if (hash_string(code.kernel.name) == choice.kernel) {
+            s->schedule = each->schedule;
+            s->code = code;
+        }
+    }
+}
+
+static void build_steps(device_store *store, program *p) {
     arena *a = p->graph->arena;
-    device *d = s->engine->device;
+    device *d = store->engine->device;
     int count = p->fusion.groups.count;
     p->steps = NEW(a, step, count);
     if (d->target.dialect == DIALECT_HOST) {
@@ -26,15 +58,51 @@ static void build_steps(device_store *s, program *p) {
         return;
     }
     const kernel **kernels = NEW(a, const kernel *, count);
+    table first_of = {.arena = a};
     for (int i = 0; i < count; i++) {
-        generated made = generate_kernel(p->fusion.groups.items[i], &d->target);
-        kernels[i] = COPY(a, kernel, &made.kernel, 1);
-        p->steps[i] = (step){
-            p->fusion.groups.items[i], NULL, made.groups, made.step, made.sizes, made.faults, made.schedule};
+        step *s = &p->steps[i];
+        const group *gr = p->fusion.groups.items[i];
+        bool independent = d->target.overlaps && i > 0 && is_independent(gr, s - 1);
+        const char *work = arena_format(a, "%d %s", independent, group_signature(gr));
+        const step *twin = table_get_named(&first_of, work);
+        *s = twin ? *twin : (step){.twin = i, .independent = independent};
+        s->group = gr;
+        if (!twin) {
+            generate_step(store->engine, s);
+            table_set_named(&first_of, work, s);
+        }
+        kernels[i] = &s->code.kernel;
     }
-    store_kernels(s, a, kernels, count);
+    store_kernels(store, a, kernels, count);
     for (int i = 0; i < count; i++)
         p->steps[i].kernel = kernels[i];
+}
+
+/* A table that data picks rows of, or that is mostly left unread, is not worth fetching whole. */
+static bool is_read_whole(const group *gr, int number) {
+    exprs reads = group_collect(gr, OP_READ);
+    EACH (read, reads)
+        if ((*read)->value.i == number && ((*read)->args[1]->has & (HAS_DATA | HAS_CHECK)))
+            return false;
+    size_t elements =
+        buffer_bytes(gr->slots.items[number].buffer, NULL) / type_bytes(gr->slots.items[number].buffer->type);
+    return gr->kind != GROUP_LOOP ||
+           (size_t)graph_hint(ex_mul(axes_count(gr->graph, &gr->rows), axes_count(gr->graph, &gr->inner))) >=
+               elements;
+}
+
+static streams list_streams(const program *p) {
+    streams all = {0};
+    for (int i = 0; i < p->fusion.groups.count; i++) {
+        const group *gr = p->steps[i].group;
+        for (int k = 0; k < gr->slots.count; k++) {
+            const buffer *b = gr->slots.items[k].buffer;
+            if (b->role == BUFFER_CONSTANT && is_read_whole(gr, k))
+                PUSH(p->graph->arena, all,
+                     (stream){p->weights[b->number], aligned_bytes(buffer_bytes(b, NULL)), i});
+        }
+    }
+    return all;
 }
 
 program *program_compile(device_store *s, graph *g, const node *const *outputs, int count,
@@ -47,9 +115,11 @@ program *program_compile(device_store *s, graph *g, const node *const *outputs, 
     build_steps(s, p);
     p->weights = NEW(g->arena, binding, p->fusion.buffers.count);
     store_weights(s, g->arena, p->fusion.buffers.items, p->fusion.buffers.count, p->weights);
+    int steps = p->fusion.groups.count;
     p->last_use = NEW(g->arena, int, p->fusion.buffers.count);
-    for (int i = 0; i < p->fusion.groups.count; i++)
+    for (int i = 0; i < steps; i++)
         EACH (used, p->steps[i].group->slots)
-            p->last_use[used->buffer->number] = i;
+            p->last_use[used->buffer->number] = i + (i + 1 < steps && p->steps[i + 1].independent);
+    p->streams = list_streams(p);
     return p;
 }

@@ -3,17 +3,27 @@
 #pragma once
 
 #include "fuse/fuse.h"
+#include "kernel/generate.h"
 #include "runtime/store.h"
 
 typedef struct step {
     const group *group;
-    const kernel *kernel;
-    expr groups;
-    expr repeat; /* if not null, a variable for each of whose values it is dispatched */
-    exprs sizes;
-    bool faults;
-    const char *schedule;
+    int twin;         /* the first step that does the same work on other buffers; perhaps itself */
+    bool independent; /* it runs beside the step before */
+    const char *key;  /* what tuning knows it by: the name of its kernel when untuned */
+    schedule schedule;
+    generated code;
+    const kernel *kernel; /* built from `code` */
 } step;
+
+/* A weight that a step reads all of. */
+typedef struct stream {
+    binding place;
+    size_t bytes;
+    int step;
+} stream;
+
+typedef LIST(stream) streams;
 
 typedef struct program {
     graph *graph;
@@ -21,7 +31,8 @@ typedef struct program {
     int output_count; /* the outputs are the first buffers */
     step *steps;      /* one for each group */
     binding *weights; /* by buffer */
-    int *last_use;    /* by buffer: the last step that needs it */
+    int *last_use;    /* by buffer: the last step during which it is needed */
+    streams streams;  /* in the order of their steps */
 } program;
 
 /* Called inside arena_try on the graph's arena, where the result lives. */
@@ -54,6 +65,9 @@ typedef struct plans {
     plan *items[MAX_PLANS];
 } plans;
 
+/* A plan that is the caller's to free. Other plans end if the scratch memory has to grow. */
+kiln_status plan_create(plans *all, device_store *s, const invocation *c, plan **made);
+void plan_free(plan *p, device *d);
 /* Finds or makes the call's plan. It stays valid until the next call on `all`. */
 kiln_status plans_get(plans *all, device_store *s, const invocation *c, plan **found);
 /* Frees those of one program, or all if that is null. */
@@ -62,12 +76,14 @@ void plans_drop(plans *all, device *d, const program *of);
  */
 kiln_status plan_run(plan *p, device *d);
 
-/* A profile that is being made. Zero is an empty one; kiln_profile_free frees it. */
-typedef struct profiler {
-    kiln_profile profile;
-    arena arena;
-    LIST(kiln_kernel_profile) kernels;
-} profiler;
+/* Something that is done with each of a run's plans, once that has been queued. It may run the plan again. */
+typedef struct observer {
+    kiln_status (*visit)(void *data, const plan *p);
+    void *data;
+} observer;
 
-/* Adds the time that each of the plan's steps adds to a run. The plan must have been run. */
-kiln_status profiler_add(profiler *to, const plan *p, kiln_engine *engine);
+/* Sets `*microseconds` to the time of one launch or replay, with its wait. */
+kiln_status time_once(kiln_engine *engine, const dispatch *first, int count, void *recording,
+                      double *microseconds);
+/* Sorts the values. */
+double median_of(double *values, int count);

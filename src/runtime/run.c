@@ -12,7 +12,7 @@ typedef struct run {
     const kiln_binding *inputs;
     kiln_binding *outputs;
     int input_count, output_count;
-    profiler *profiler;
+    const observer *observer;
     arena *arena;
     kiln_tensor *nothing, *entropy; /* made for this run, if it needs them */
     entry *entry;
@@ -193,7 +193,7 @@ static void queue(void *data) {
     m->runs++;
     m->session.stats.kernels = m->session.stats.waits = 0;
     kiln_binding none;
-    frame f = {&m->session, &r->entry->procedure, r->arena, .profiler = r->profiler,
+    frame f = {&m->session, &r->entry->procedure, r->arena, .observer = r->observer,
                .destinations = r->outputs ? r->outputs : &none};
     arena_check(r->arena, procedure_call(&f, 0, inputs));
     for (int i = 0; i < r->output_count; i++) {
@@ -202,14 +202,14 @@ static void queue(void *data) {
     }
 }
 
-static kiln_status run_model(kiln_model *m, const kiln_binding *inputs, size_t input_count,
-                             kiln_binding *outputs, size_t output_count, profiler *p) {
+kiln_status model_run(kiln_model *m, const kiln_binding *inputs, size_t input_count, kiln_binding *outputs,
+                      size_t output_count, const observer *watcher) {
     if (!m || (input_count && !inputs) || (output_count && !outputs) ||
         MAX(input_count, output_count) > MAX_BINDINGS)
         return fail(KILN_ERROR_ARGUMENT,
                     "a run needs a model, and arrays of as many inputs and outputs as it is told");
     mutex_lock(m->engine->lock);
-    run r = {m, inputs, outputs, (int)input_count, (int)output_count, p, &m->run_arena};
+    run r = {m, inputs, outputs, (int)input_count, (int)output_count, watcher, &m->run_arena};
     kiln_status status = arena_try(r.arena, queue, &r);
     tensor_release(r.nothing);
     tensor_release(r.entropy);
@@ -220,19 +220,5 @@ static kiln_status run_model(kiln_model *m, const kiln_binding *inputs, size_t i
 
 kiln_status kiln_model_run(kiln_model *model, const kiln_binding *inputs, size_t input_count,
                            kiln_binding *outputs, size_t output_count) {
-    return run_model(model, inputs, input_count, outputs, output_count, NULL);
-}
-
-kiln_status kiln_model_profile(kiln_model *model, const kiln_binding *inputs, size_t input_count,
-                               kiln_binding *outputs, size_t output_count, kiln_profile **profile) {
-    if (!profile)
-        return fail(KILN_ERROR_ARGUMENT, "kiln_model_profile needs a place for the profile");
-    profiler *p = calloc(1, sizeof *p);
-    kiln_status status = p ? run_model(model, inputs, input_count, outputs, output_count, p) : fail_memory();
-    *profile = (kiln_profile *)p;
-    if (status != KILN_OK) {
-        kiln_profile_free(*profile);
-        *profile = NULL;
-    }
-    return status;
+    return model_run(model, inputs, input_count, outputs, output_count, NULL);
 }

@@ -73,8 +73,8 @@ static void run_program(frame *f, const stage *s) {
     arena_check(f->arena, plans_get(&shared->plans, &shared->store, &c, &p));
     arena_check(f->arena, plan_run(p, engine->device));
     shared->stats.kernels += (size_t)p->count;
-    if (f->profiler)
-        arena_check(f->arena, profiler_add(f->profiler, p, engine));
+    if (f->observer)
+        arena_check(f->arena, f->observer->visit(f->observer->data, p));
 }
 
 /* ---- How a stage ends ---- */

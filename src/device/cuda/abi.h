@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 typedef unsigned cuda_result;
 typedef unsigned long long cuda_address;
@@ -37,11 +38,20 @@ typedef struct _nvrtcProgram *nvrtc_program;
     X(CUDA_STREAM_NON_BLOCKING, 1, CU_STREAM_NON_BLOCKING)                                                   \
     X(CUDA_CAPTURE_THREAD_LOCAL, 1, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)                                     \
     X(CUDA_HOST_MAPPED, 2, CU_MEMHOSTALLOC_DEVICEMAP)                                                        \
+    X(CUDA_MAP_16_BITS, 1, CU_TENSOR_MAP_DATA_TYPE_UINT16)                                                   \
+    X(CUDA_MAP_NO_INTERLEAVE, 0, CU_TENSOR_MAP_INTERLEAVE_NONE)                                              \
+    X(CUDA_MAP_SWIZZLE_128, 3, CU_TENSOR_MAP_SWIZZLE_128B)                                                   \
+    X(CUDA_MAP_FETCH_128, 2, CU_TENSOR_MAP_L2_PROMOTION_L2_128B)                                             \
+    X(CUDA_MAP_ZERO_FILL, 0, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)                                              \
     X(NVRTC_OK, 0, NVRTC_SUCCESS)                                                                            \
     X(NVRTC_NO_MEMORY, 1, NVRTC_ERROR_OUT_OF_MEMORY)
 
 #define CUDA_DECLARE_CONSTANT(name, value, theirs) name = (value),
 enum { CUDA_CONSTANTS(CUDA_DECLARE_CONSTANT) };
+
+typedef struct cuda_tensor_map {
+    _Alignas(128) uint64_t opaque[16];
+} cuda_tensor_map;
 
 typedef struct cuda_launch_attribute {
     unsigned id;
@@ -92,6 +102,11 @@ typedef struct cuda_launch_config {
     X(cuModuleUnload, "", cuda_module)                                                                       \
     X(cuModuleGetFunction, "", cuda_function *, cuda_module, const char *)                                   \
     X(cuFuncSetAttribute, "", cuda_function, unsigned, int)                                                  \
+    X(cuTensorMapEncodeTiled, "", cuda_tensor_map *, unsigned, uint32_t, void *, const uint64_t *,           \
+      const uint64_t *, const uint32_t *, const uint32_t *, unsigned, unsigned, unsigned, unsigned)          \
+    X(cuTensorMapEncodeIm2col, "", cuda_tensor_map *, unsigned, uint32_t, void *, const uint64_t *,          \
+      const uint64_t *, const int *, const int *, uint32_t, uint32_t, const uint32_t *, unsigned, unsigned,  \
+      unsigned, unsigned)                                                                                    \
     X(cuLaunchKernelEx, "", const cuda_launch_config *, cuda_function, void **, void **)                     \
     X(cuGraphInstantiateWithFlags, "", cuda_executable *, cuda_graph, unsigned long long)                    \
     X(cuGraphUpload, "", cuda_executable, cuda_stream)                                                       \

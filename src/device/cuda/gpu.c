@@ -92,6 +92,7 @@ target cuda_gpu_target(const cuda_gpu *gpu, kiln_tier tier) {
         .has_double = true,
         .has_mma = gpu->sm >= 80 && tier != KILN_TIER_PORTABLE,
         .overlaps = hopper && gpu->overlaps,
+        .has_wgmma = hopper && gpu->sm == 90,
         .max_cluster = hopper && gpu->clusters ? PORTABLE_CLUSTER : 1,
     };
 }

@@ -15,7 +15,7 @@ typedef union argument {
 typedef struct loaded_kernel {
     cuda_module module;
     cuda_function function;
-    void **pointers; /* to each of `arguments` */
+    void **pointers; /* to the tensor maps, then to each of `arguments` */
     argument arguments[];
 } loaded_kernel;
 
@@ -43,7 +43,7 @@ static void get_cubin(void *jobs, int64_t task, int worker) {
     double start = now_microseconds();
     j->status = cuda_compile(j->kernel->name, j->kernel->source, j->sm, &j->cubin);
     j->milliseconds = (now_microseconds() - start) / 1000;
-    if (j->status != KILN_OK || cache_store(j->cache, key, j->cubin) != KILN_OK)
+    if (j->status != KILN_OK || cache_store(j->kernel->on_trial ? NULL : j->cache, key, j->cubin) != KILN_OK)
         snprintf(j->message, sizeof j->message, "%s", kiln_error_message());
 }
 
@@ -73,13 +73,14 @@ static kiln_status check_kernel(cuda_result result, const char *verb, const kern
 /* May leave a handle to unload when it fails. */
 static kiln_status load(kernel *k, binary cubin) {
     size_t count = (size_t)k->slot_count + (size_t)k->size_count;
-    loaded_kernel *loaded = calloc(1, sizeof *loaded + count * (sizeof(argument) + sizeof(void *)));
+    loaded_kernel *loaded =
+        calloc(1, sizeof *loaded + count * sizeof(argument) + (MAX_MAPS + count) * sizeof(void *));
     if (!loaded)
         return fail_memory();
     k->handle = loaded;
     loaded->pointers = (void **)(loaded->arguments + count);
     for (size_t i = 0; i < count; i++)
-        loaded->pointers[i] = &loaded->arguments[i];
+        loaded->pointers[(size_t)k->map_count + i] = &loaded->arguments[i];
 
     cuda_module module = NULL;
     TRY(check_kernel(cuda_driver.cuModuleLoadData(&module, cubin.bytes), "load", k));
@@ -134,9 +135,34 @@ kiln_status cuda_kernels_build(const device_services *services, int sm, kernel *
 
 /* ---- Launching ---- */
 
+static cuda_result encode_map(const tensor_map *m, cuda_tensor_map *encoded) {
+    uint64_t sizes[MAX_MAP_RANK], strides[MAX_MAP_RANK];
+    uint32_t box[MAX_MAP_RANK] = {BOX_WIDTH, (uint32_t)m->box_rows, 1, 1, 1},
+             steps[MAX_MAP_RANK] = {1, 1, 1, 1, 1};
+    void *address = (void *)(uintptr_t)cuda_address_of(m->place); /* NOLINT(performance-no-int-to-ptr) */
+    for (int d = 0; d < m->rank; d++) {
+        sizes[d] = (uint64_t)m->sizes[d];
+        strides[d] = 2 * (uint64_t)m->strides[d];
+    }
+    if (!m->windows)
+        return cuda_driver.cuTensorMapEncodeTiled(
+            encoded, CUDA_MAP_16_BITS, (uint32_t)m->rank, address, sizes, strides + 1, box, steps,
+            CUDA_MAP_NO_INTERLEAVE, CUDA_MAP_SWIZZLE_128, CUDA_MAP_FETCH_128, CUDA_MAP_ZERO_FILL);
+    steps[1] = (uint32_t)m->steps[0];
+    steps[2] = (uint32_t)m->steps[1];
+    return cuda_driver.cuTensorMapEncodeIm2col(
+        encoded, CUDA_MAP_16_BITS, (uint32_t)m->rank, address, sizes, strides + 1, m->first, m->last, box[0],
+        box[1], steps, CUDA_MAP_NO_INTERLEAVE, CUDA_MAP_SWIZZLE_128, CUDA_MAP_FETCH_128, CUDA_MAP_ZERO_FILL);
+}
+
 static kiln_status launch(cuda_stream stream, bool overlap, const dispatch *work) {
     const kernel *k = work->kernel;
     loaded_kernel *loaded = k->handle;
+    cuda_tensor_map maps[MAX_MAPS];
+    for (int i = 0; i < k->map_count; i++) {
+        TRY(check_kernel(encode_map(&work->maps[i], &maps[i]), "describe an operand of", k));
+        loaded->pointers[i] = &maps[i];
+    }
     argument *next = loaded->arguments;
     for (int i = 0; i < k->slot_count; i++)
         *next++ = (argument){.address = cuda_address_of(work->bindings[i])};

@@ -11,7 +11,8 @@ typedef float f32;
 typedef double f64;
 
 #define DEVICE static __device__ __forceinline__
-#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+#define SELDOM static __device__ __noinline__
+#define KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
 #define GROUP_ID blockIdx.x
 #define THREAD_ID threadIdx.x
 #define BARRIER() __syncthreads()
@@ -29,12 +30,8 @@ template <class T, int N> struct __align__(sizeof(T) * N) vector {
 // Narrow lanes stay in whole words once read; else the compiler gives each a register, and shuffles bytes.
 template <class T, int N> struct __align__(sizeof(T) * N) packed {
     static constexpr int IN_WORD = sizeof(T) < 4 && sizeof(T) * N >= 4 ? 4 / sizeof(T) : 1;
-    template <int COUNT, class = void> struct unit {
-        typedef u32 type;
-    };
-    template <class Unused> struct unit<1, Unused> {
-        typedef T type;
-    };
+    template <int COUNT, class = void> struct unit { typedef u32 type; };
+    template <class Unused> struct unit<1, Unused> { typedef T type; };
     typename unit<IN_WORD>::type words[N / IN_WORD];
 
     __device__ __forceinline__ T lane(int i) const {
@@ -87,12 +84,57 @@ DEVICE f32 quick_exp2(f32 x) {
     return y;
 }
 
-// Lets the next kernel start, then waits until the last has ended. Before this a kernel may read only
-// constants, and write nothing.
-DEVICE void await_previous() {
-#if OVERLAPS
-    asm volatile("griddepcontrol.launch_dependents;");
+// Returns once the last kernel has ended.
+DEVICE void wait_for_previous() {
     asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
 }
+
+// The next kernel may start once every block has said so.
+DEVICE void release_next() {
+    asm volatile("griddepcontrol.launch_dependents;");
+}
+
+// Brings memory into the L2 cache. The address and the size are multiples of 16.
+DEVICE void prefetch_bytes(const u8 *from, u32 bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+#endif
+
+// These two are off by at most 1e-6, and meant for results that are rounded to 16 bits.
+DEVICE f32 quick_erf(f32 x) {
+    const f32 t = fabsf(x);
+    // The logarithm of erfc, fitted for the least greatest error.
+    const f32 power =
+        t * (-1.62788904f +
+             t * (-0.918509364f + t * (-0.148665622f + t * (0.0295900423f + t * -0.00294415769f))));
+    return __uint_as_float(__float_as_uint(1 - quick_exp2(power)) | (__float_as_uint(x) & 0x80000000u));
+}
+
+DEVICE f32 quick_tanh(f32 x) {
+    return 1 - __fdividef(2, 1 + quick_exp2(x * 2.88539008f));
+}
+
+// Before AWAIT_PREVIOUS a kernel may read only constants, and write nothing. It lets the next kernel start
+// only after that: blocks that start any sooner are put two to a multiprocessor while others stay idle.
+// Meanwhile each block asks for its share of the weights that later kernels will read.
+//
+// A kernel that is INDEPENDENT of the last runs beside it, and waits at its end, so that all before it have
+// ended when it has.
+#if OVERLAPS
+struct overlap {
+    __device__ __forceinline__ overlap(const u8 *ahead, u32 share) {
+        if (threadIdx.x == 32 % blockDim.x && share)
+            prefetch_bytes(ahead + (u64)blockIdx.x * share, share);
+        if (!INDEPENDENT)
+            wait_for_previous();
+        release_next();
+    }
+    __device__ __forceinline__ ~overlap() {
+        if (INDEPENDENT)
+            wait_for_previous();
+    }
+};
+#define AWAIT_PREVIOUS() const overlap until_the_end(ahead, ahead_share)
+#else
+#define AWAIT_PREVIOUS()
 #endif

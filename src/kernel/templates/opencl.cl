@@ -15,7 +15,7 @@ typedef float f32;
 typedef double f64;
 #endif
 
-#define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
+#define KERNEL(threads, blocks) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
 #define GROUP_ID get_group_id(0)
 #define THREAD_ID get_local_id(0)
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
@@ -42,7 +42,7 @@ typedef double f64;
 #define READ(type, width, slot, index) vload##width(0, slot + index)
 #define WRITE(type, width, slot, index, v) vstore##width(v, 0, slot + index)
 
-#define await_previous()
+#define AWAIT_PREVIOUS()
 
 static f32 from_f16(u16 x) {
     return vload_half(0, (const __private half *)&x);
