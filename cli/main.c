@@ -10,8 +10,9 @@
 
 enum { EXIT_USAGE = 2 };
 
-static const command *const commands[] = {
-    &devices_command, &run_command, &bench_command, &profile_command, &check_command, &inspect_command, NULL};
+static const command *const commands[] = {&devices_command, &run_command,  &bench_command,
+                                          &profile_command, &tune_command, &check_command,
+                                          &inspect_command, NULL};
 
 static void show_overview(void) {
     puts("Usage: kiln COMMAND [ARGUMENT]...\n\n"

@@ -20,6 +20,7 @@ typedef enum option_id {
     RTOL,
     ATOL,
     L2,
+    BUDGET,
     JSON,
     DEVICE,
     PRECISION,
@@ -45,6 +46,7 @@ static const struct {
     [RTOL] = {"--rtol", "X", TAKES_TOLERANCES, "the relative tolerance for stored outputs"},
     [ATOL] = {"--atol", "X", TAKES_TOLERANCES, "the absolute tolerance for stored outputs"},
     [L2] = {"--l2", "X", TAKES_TOLERANCES, "the relative L2 error allowed against the reference device"},
+    [BUDGET] = {"--budget", "SECONDS", TAKES_TUNING, "how long to try schedules; the default is 20"},
     [JSON] = {"--json", NULL, TAKES_JSON, "print JSON"},
     [DEVICE] = {"--device", "ID", TAKES_DEVICE, "auto (the default), or an id that 'kiln devices' lists"},
     [PRECISION] = {"--precision", "P", TAKES_DEVICE, "model (the default), tf32, fp16 or bf16"},
@@ -140,6 +142,7 @@ static bool apply(option_id id, const char *value, options *o) {
     case RTOL: return parse_tolerance(value, &o->rtol);
     case ATOL: return parse_tolerance(value, &o->atol);
     case L2: return parse_tolerance(value, &o->l2);
+    case BUDGET: return parse_tolerance(value, &o->budget);
     case JSON: o->json = true; break;
     case DEVICE: o->engine.device = value; break;
     case CACHE: o->engine.cache = value; break;

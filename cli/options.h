@@ -20,6 +20,7 @@ typedef struct options {
     const char *output;
     size_t runs;           /* 0 unless given */
     double rtol, atol, l2; /* NaN unless given */
+    double budget;         /* seconds; 0 unless given */
     bool json, verbose, help;
 } options;
 
@@ -32,6 +33,7 @@ enum {
     TAKES_RUNS = 16,
     TAKES_TOLERANCES = 32,
     TAKES_JSON = 64,
+    TAKES_TUNING = 128,
 };
 
 typedef struct command {
@@ -43,8 +45,8 @@ typedef struct command {
     bool (*run)(const options *o);
 } command;
 
-extern const command devices_command, run_command, bench_command, profile_command, check_command,
-    inspect_command;
+extern const command devices_command, run_command, bench_command, profile_command, tune_command,
+    check_command, inspect_command;
 
 /* `arguments` follow the command's name and end in null. Free `result` after a failure too. */
 bool options_parse(const command *c, char **arguments, options *result);

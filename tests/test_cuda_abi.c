@@ -34,6 +34,7 @@ static void constants_match(void **state) {
 
 static void structs_match(void **state) {
     (void)state;
+    SAME_SIZE(cuda_tensor_map, CUtensorMap);
     SAME_SIZE(cuda_launch_attribute, CUlaunchAttribute);
     SAME_FIELD(cuda_launch_attribute, id, CUlaunchAttribute, id);
     SAME_FIELD(cuda_launch_attribute, value, CUlaunchAttribute, value);
@@ -65,8 +66,9 @@ static void symbols_match(void **state) {
 
 static void signatures_match(void **state) {
     (void)state;
-    /* The one struct among the parameters, whose layout is checked above. */
+    /* The structs among the parameters, whose layouts are checked above. */
 #define cuda_launch_config CUlaunchConfig
+#define cuda_tensor_map CUtensorMap
 #define SAME_SIGNATURE(name, result, ...)                                                                    \
     assert_string_equal(                                                                                     \
         __builtin_types_compatible_p(__typeof__(name), result(__VA_ARGS__)) ? #name : "another type",        \

@@ -73,7 +73,7 @@ typedef struct device {
     const device_api *api;
     const device_services *services;
     kiln_device_info info;
-    char driver[128]; /* its version, as text */
+    uint64_t driver; /* differs between versions of the driver */
     target target;
     /* One 32-bit word, zero until a kernel that meets a bad index writes to it. */
     binding fault;

@@ -60,11 +60,11 @@ static teaming choose_along_inner(const group *gr, const target *t, int64_t rows
 static teaming choose_across_rows(const group *gr, const target *t, int64_t rows, int64_t length) {
     teaming s = {widest_run(&gr->rows, useful_width(gr)), 1, 1, 1};
     int64_t enough = (int64_t)t->cores * 256;
-    bool window = length <= UNROLLED_WINDOW && rows >= enough / 8;
+    bool few_taps = length <= UNROLLED_WINDOW && rows >= enough / 8;
     /* A small job is done sooner by many threads that each do little. */
-    while (s.row_width > (window && length > 1 ? 2 : 4) && rows / s.row_width < enough && length <= 1024)
+    while (s.row_width > (few_taps && length > 1 ? 2 : 4) && rows / s.row_width < enough && length <= 1024)
         s.row_width /= 2;
-    while (!window && s.team < t->max_threads / 4 && s.team < 256 && rows / s.row_width * s.team < enough &&
+    while (!few_taps && s.team < t->max_threads / 4 && s.team < 256 && rows / s.row_width * s.team < enough &&
            length / s.team >= 4)
         s.team *= 2;
     return s;
@@ -89,17 +89,17 @@ static teaming choose(const group *gr, const target *t) {
 }
 
 /* A schedule's `depth` is the lanes, `warps_k` the team and `rows` the teams of a work group. */
-static void add_teaming(const group *gr, const target *t, candidates *list, int lanes, int team, int rows,
+static void add_teaming(const group *gr, const target *t, candidates *list, int width, int team, int rows,
                         double distance) {
     int threads = team * rows, widest = widest_run(gr->along_inner ? &gr->inner : &gr->rows, MAX_LANES);
     bool fits =
-        lanes >= 1 && lanes <= widest && team >= 1 && rows >= 1 && threads >= 32 &&
+        width >= 1 && width <= widest && team >= 1 && rows >= 1 && threads >= 32 &&
         threads <= MIN(t->max_threads, LARGEST_TEAM) &&
         (team == 1 || (gr->inner.rank && team < 2 * MIN(axes_count(gr->graph, &gr->inner)->hi, INT32_MAX) /
-                                                    (gr->along_inner ? lanes : 1)));
+                                                    (gr->along_inner ? width : 1)));
     if (fits || distance == 0)
         PUSH(gr->graph->arena, *list,
-             (candidate){{FORM_PORTABLE, .rows = rows, .warps_k = team, .depth = lanes}, distance});
+             (candidate){{FORM_PORTABLE, .rows = rows, .warps_k = team, .depth = width}, distance});
 }
 
 static int scaled(int n, int power) {
@@ -109,12 +109,12 @@ static int scaled(int n, int power) {
 /* The rule's choice, and then its neighbours. */
 void list_loops(group *gr, const target *t, candidates *list) {
     teaming s = choose(gr, t);
-    for (int lanes = -2; lanes <= 2; lanes++)
+    for (int width = -2; width <= 2; width++)
         for (int team = -2; team <= 4; team++)
             for (int rows = -2; rows <= 2; rows++)
-                add_teaming(gr, t, list, scaled(s.row_width * s.inner_width, lanes), scaled(s.team, team),
+                add_teaming(gr, t, list, scaled(s.row_width * s.inner_width, width), scaled(s.team, team),
                             scaled(s.rows_at_once, rows),
-                            abs(lanes) + abs(team) * 0.6 + abs(rows + team / 2) * 1.5 + abs(rows) * 0.1);
+                            abs(width) + abs(team) * 0.6 + abs(rows + team / 2) * 1.5 + abs(rows) * 0.1);
 }
 
 /* ---- Walking the inner axis ---- */

@@ -6,8 +6,8 @@
 
 static cache_key key_of(const kiln_engine *engine, const char *key) {
     const device *d = engine->device;
-    const char *parts[] = {"schedule", d->api->name, d->info.name, d->driver, key};
-    cache_key whole = {0};
+    const char *parts[] = {"schedule", d->api->name, d->info.name, key};
+    cache_key whole = {d->driver};
     for (int i = 0; i < COUNT(parts); i++)
         whole = cache_key_add(whole, parts[i]);
     return whole;

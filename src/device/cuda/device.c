@@ -88,6 +88,7 @@ static kiln_status cuda_open(int index, const device_services *services, device 
     if (!c)
         return fail_memory();
     c->gpu = gpu;
+    c->base.driver = (uint64_t)gpu.driver_version;
     c->base.target = cuda_gpu_target(&gpu, services->tier);
     kiln_status status =
         cuda_check(cuda_driver.cuDevicePrimaryCtxRetain(&c->context, gpu.handle), "open the GPU");

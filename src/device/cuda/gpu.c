@@ -39,6 +39,7 @@ kiln_status cuda_gpu_query(int index, cuda_gpu *gpu) {
                        action));
     gpu->sm = 10 * major + minor;
     gpu->clusters = clusters;
+    gpu->driver_version = version;
     gpu->overlaps = version >= GRAPH_OVERLAP_VERSION;
     return KILN_OK;
 }

@@ -9,6 +9,7 @@ typedef struct cuda_gpu {
     int sm; /* ten times the compute capability */
     int cores, kilohertz, max_threads, shared_bytes, texture_width, texture_height;
     size_t memory_bytes;
+    int driver_version;
     bool clusters, overlaps; /* as far as the driver goes; they also need sm_90 */
 } cuda_gpu;
 

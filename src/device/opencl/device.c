@@ -102,6 +102,7 @@ static void opencl_close(device *d) {
 static kiln_status start(opencl_device *o, int index) {
     TRY(opencl_traits_query(index, &o->traits));
     o->base.target = o->traits.target;
+    o->base.driver = o->traits.identity.low;
     cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)o->traits.platform, 0};
     cl_int result = CL_SUCCESS;
     o->context = opencl_driver.clCreateContext(properties, 1, &o->traits.id, NULL, NULL, &result);
