@@ -71,9 +71,9 @@ static kiln_kernel_profile describe_step(arena *a, const step *s, const dispatch
     int64_t batch = count_of(&gr->batch, symbols), rows = count_of(&gr->rows, symbols);
     int64_t columns = count_of(&gr->columns, symbols), inner = count_of(&gr->inner, symbols);
     int64_t keys = count_of(&gr->keys, symbols);
-    text nodes = {.arena = a}, detail = {.arena = a};
+    text origins = {.arena = a}, detail = {.arena = a};
     EACH (origin, gr->origins)
-        text_add_item(&nodes, *origin);
+        text_add_item(&origins, *origin);
     if (gr->kind == GROUP_LOOP)
         text_add(&detail, "%" PRId64 "x%" PRId64, rows, inner);
     else
@@ -83,7 +83,7 @@ static kiln_kernel_profile describe_step(arena *a, const step *s, const dispatch
     if (!s->kernel->group)
         text_add(&detail, ", %" PRIu32 " groups of %d", run->groups, s->kernel->threads);
     kiln_kernel_profile k = {
-        arena_format(a, "%s", s->kernel->name), text_string(&detail), text_string(&nodes), 0, 0, 0};
+        arena_format(a, "%s", s->kernel->name), text_string(&detail), text_string(&origins), 0, 0, 0};
     double each_row = gr->kind == GROUP_ATTENTION ? (double)keys * (double)(inner + columns)
                                                   : (double)columns * (double)inner;
     k.flops = gr->kind == GROUP_LOOP ? 0 : 2 * (double)batch * (double)rows * each_row;

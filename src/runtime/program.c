@@ -47,9 +47,9 @@ static void generate_step(kiln_engine *engine, step *s) {
     }
 }
 
-static void build_steps(device_store *store, program *p) {
+static void build_steps(device_store *shared, program *p) {
     arena *a = p->graph->arena;
-    device *d = store->engine->device;
+    device *d = shared->engine->device;
     int count = p->fusion.groups.count;
     p->steps = NEW(a, step, count);
     if (d->target.dialect == DIALECT_HOST) {
@@ -68,12 +68,12 @@ static void build_steps(device_store *store, program *p) {
         *s = twin ? *twin : (step){.twin = i, .independent = independent};
         s->group = gr;
         if (!twin) {
-            generate_step(store->engine, s);
+            generate_step(shared->engine, s);
             table_set_named(&first_of, work, s);
         }
         kernels[i] = &s->code.kernel;
     }
-    store_kernels(store, a, kernels, count);
+    store_kernels(shared, a, kernels, count);
     for (int i = 0; i < count; i++)
         p->steps[i].kernel = kernels[i];
 }
