@@ -136,5 +136,5 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(KERNEL_PARAMETERS) {
         weigh(ARGUMENTS, r, s, key0);
         multiply_values(r, s, at + STEP_KEYS * HEAD_PITCH + r.warp_k * WARP_KEYS * VALUE_PITCH);
     }
-    finish_rows(ARGUMENTS, r);
+    finish_rows(ARGUMENTS, r, memory);
 }

@@ -14,10 +14,10 @@ KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), MAP_PARAMETER(map_v), KE
               empty = values_full + 8 * STAGES;
     const int warp = __shfl_sync(0xffffffffu, threadIdx.x / 32, 0),
               blocks = (KEYS + WARP_KEYS - 1) / WARP_KEYS;
-    const bool loads = threadIdx.x == THREADS - 32;
+    const bool loads = warp == WARPS_M * WARPS_K;
     rows r;
     start_rows(ARGUMENTS, r, warp);
-    if (loads) {
+    if (loads && elected()) {
         prefetch_map(map_a);
         prefetch_map(map_b);
         prefetch_map(map_v);
@@ -29,7 +29,7 @@ KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), MAP_PARAMETER(map_v), KE
     __syncthreads();
     AWAIT_PREVIOUS();
 
-    if (loads) {
+    if (loads && elected()) {
         barrier_expect(queries_full, KEYS_AT);
 #pragma unroll
         for (int k = 0; k < HEAD / 64; k++)
@@ -91,5 +91,5 @@ KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), MAP_PARAMETER(map_v), KE
                 barrier_arrive(empty + 8 * stage);
         }
     }
-    finish_rows(ARGUMENTS, r);
+    finish_rows(ARGUMENTS, r, memory);
 }

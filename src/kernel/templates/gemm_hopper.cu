@@ -13,7 +13,7 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), 
     const int lane = threadIdx.x % 32, warp = __shfl_sync(0xffffffffu, threadIdx.x / 32, 0);
     const int loader = warp - 4 * GROUPS, rounds = t.steps / DEPTH;
     const u32 full = t.memory + BARRIERS_AT + 8, empty = full + 8 * STAGES;
-    const bool loads = loader >= 0 && lane == 0;
+    const int group = GROUPS > 1 ? warp / 4 : 0;
 
     auto load = [&](int round, int stage, bool a, bool b) {
 #pragma unroll
@@ -30,7 +30,7 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), 
 
     // Each loader has stages of its own. Their weights are on their way while the last kernel is still
     // running.
-    if (loads) {
+    if (loader >= 0 && elected()) {
         prefetch_map(loader % 2 ? map_b : map_a);
         if (loader == 0)
             expect_partial_sums(t);
@@ -52,7 +52,7 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), 
 #endif
     AWAIT_PREVIOUS();
 
-    if (loads) {
+    if (loader >= 0 && elected()) {
 #pragma unroll 1
         for (int stage = loader; stage < at_most(STAGES, rounds); stage += LOADERS)
             load(stage, stage, true, !CONSTANT_B);
@@ -72,7 +72,7 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), 
 
     f32 sums[TILES][NARROW / 8][4];
     if (loader < 0) {
-        const u32 wide = (SWAP ? BM : 0) * ROW_BYTES + warp / 4 * TILES * 64 * ROW_BYTES,
+        const u32 wide = (SWAP ? BM : 0) * ROW_BYTES + group * TILES * 64 * ROW_BYTES,
                   narrow = SWAP ? 0 : BM * ROW_BYTES;
 #pragma unroll 1
         for (int round = 0, stage = 0, last = 0, lap = 0; round < rounds; round++) {
@@ -110,7 +110,7 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), 
     for (int i = 0; i < 2 * TILES; i++)
 #pragma unroll
         for (int j = 0; j < NARROW / 8; j++) {
-            const int along_wide = (warp / 4 * TILES + i / 2) * 64 + warp % 4 * 16 + i % 2 * 8 + lane / 4;
+            const int along_wide = (group * TILES + i / 2) * 64 + warp % 4 * 16 + i % 2 * 8 + lane / 4;
             const int along_narrow = 8 * j + lane % 4 * 2;
             const f32 *pair = &sums[i / 2][j][i % 2 * 2];
             if (loader < 0 && SWAP) {

@@ -7,6 +7,13 @@ struct __align__(64) tensor_map {
 #ifndef KILN_PTX
 #define MAP_PARAMETER(name) const __grid_constant__ tensor_map name
 
+// True in one lane of a whole warp. Knowing that, the compiler issues copies with no loop over the lanes.
+DEVICE bool elected() {
+    u32 chosen;
+    asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }" : "=r"(chosen));
+    return chosen;
+}
+
 // A barrier is 8 bytes. A phase ends when `arrivals` threads have arrived and all expected bytes have come.
 DEVICE void barrier_init(u32 barrier, u32 arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));

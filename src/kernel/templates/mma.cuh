@@ -11,7 +11,9 @@ constexpr int OPERAND_BYTES = OPERANDS < TF32 ? 2 : 4;
 #ifndef KILN_PTX
 DEVICE u32 shared_memory() {
     extern __shared__ __align__(1024) char memory[];
-    return (u32)__cvta_generic_to_shared(memory);
+    u32 address = (u32)__cvta_generic_to_shared(memory);
+    // Kept in a register: else it is worked out again, slowly, wherever it is used.
+    return __shfl_sync(0xffffffffu, address, 0);
 }
 
 template <class T> DEVICE T &shared_at(u32 address) {

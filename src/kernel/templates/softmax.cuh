@@ -95,8 +95,7 @@ DEVICE void pack_weights(u32 (&to)[4], const f32 (&left)[4], const f32 (&right)[
 }
 
 // Every thread of the block comes here.
-DEVICE void finish_rows(PARAMETERS, rows &r) {
-    const u32 memory = shared_memory();
+DEVICE void finish_rows(PARAMETERS, rows &r, u32 memory) {
     const int lane = threadIdx.x % 32;
     __syncthreads();
 #pragma unroll
