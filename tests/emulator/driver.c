@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "boxes.h"
 #include "machine.h"
 #include "stand_in.h"
 
@@ -135,6 +136,51 @@ cuda_result cuMemcpyDtoDAsync(cuda_address to, cuda_address from, size_t bytes, 
     return copy((void *)to, (void *)from, bytes, to, stream);
 }
 
+/* ---- Tensor maps ---- */
+
+static cuda_result encode(cuda_tensor_map *encoded, box_map m, const uint64_t *sizes, const uint64_t *strides,
+                          const uint32_t *steps, bool usual) {
+    if (!contexts)
+        return refuse(NO_CONTEXT, "no context is current");
+    if (!usual)
+        return refuse(INVALID_VALUE,
+                      "only swizzled boxes of 16-bit elements, filled with zeros, are emulated");
+    const char *fault = box_map_encode(encoded, m, sizes, strides, steps);
+    return fault ? refuse(INVALID_VALUE, fault) : CUDA_OK;
+}
+
+static bool is_usual(unsigned type, unsigned interleave, unsigned swizzling, unsigned promotion,
+                     unsigned fill) {
+    return type == CUDA_MAP_16_BITS && interleave == CUDA_MAP_NO_INTERLEAVE &&
+           swizzling == CUDA_MAP_SWIZZLE_128 && promotion <= 3 && fill == CUDA_MAP_ZERO_FILL;
+}
+
+cuda_result cuTensorMapEncodeTiled(cuda_tensor_map *encoded, unsigned type, uint32_t rank, void *start,
+                                   const uint64_t *sizes, const uint64_t *strides, const uint32_t *box,
+                                   const uint32_t *steps, unsigned interleave, unsigned swizzling,
+                                   unsigned promotion, unsigned fill) {
+    box_map m = {.start = start, .rank = rank};
+    memcpy(m.box, box, MIN(rank, MAX_BOX_RANK) * sizeof *box);
+    return encode(encoded, m, sizes, strides, steps, is_usual(type, interleave, swizzling, promotion, fill));
+}
+
+/* cuda.h lists the corners as {D, H, W}, but the driver takes W first, like the sizes. */
+cuda_result cuTensorMapEncodeIm2col(cuda_tensor_map *encoded, unsigned type, uint32_t rank, void *start,
+                                    const uint64_t *sizes, const uint64_t *strides, const int *lower,
+                                    const int *upper, uint32_t channels, uint32_t pixels,
+                                    const uint32_t *steps, unsigned interleave, unsigned swizzling,
+                                    unsigned promotion, unsigned fill) {
+    if (rank != 4)
+        return refuse(INVALID_VALUE, "only windows in two dimensions are emulated");
+    box_map m = {.start = start,
+                 .rank = rank,
+                 .box = {channels, pixels},
+                 .lower = {lower[0], lower[1]},
+                 .upper = {upper[0], upper[1]},
+                 .windows = true};
+    return encode(encoded, m, sizes, strides, steps, is_usual(type, interleave, swizzling, promotion, fill));
+}
+
 /* ---- Modules ---- */
 
 cuda_result cuModuleLoadData(cuda_module *module, const void *image) {
@@ -209,12 +255,12 @@ static cuda_result submit(cuda_stream stream, launch *l) {
         return refuse(NO_CONTEXT, "no context is current");
     cuda_graph graph = stream->capture;
     if (graph) {
-        launch *grown = realloc(graph->launches, (graph->count + 1) * sizeof *grown);
-        if (grown) {
-            graph->launches = grown;
-            grown[graph->count++] = *l;
+        launch *more = realloc(graph->launches, (graph->count + 1) * sizeof *more);
+        if (more) {
+            graph->launches = more;
+            more[graph->count++] = *l;
         }
-        return made(grown);
+        return made(more);
     }
     pthread_mutex_lock(&lock);
     const char *fault = *stream->fault ? NULL : machine_run(l);
@@ -243,8 +289,14 @@ cuda_result cuLaunchKernelEx(const cuda_launch_config *config, cuda_function f, 
         return refuse(INVALID_VALUE, "the grid is not a whole number of clusters of at most 8");
     if (l.shared_bytes > f->shared_bytes)
         return refuse(INVALID_VALUE, "more shared memory than the kernel's attribute allows");
-    for (int i = 0; i < f->entry->parameter_count; i++)
-        memcpy(&l.arguments[i], arguments[i], f->entry->parameter_bytes[i]);
+    for (int i = 0, end = 0; i < f->entry->parameter_count; i++) {
+        int bytes = f->entry->parameter_bytes[i], alignment = MIN(bytes, 64);
+        l.offsets[i] = (end + alignment - 1) / alignment * alignment;
+        end = l.offsets[i] + bytes;
+        if (end > MAX_PARAMETER_BYTES)
+            return refuse(INVALID_VALUE, "more than 4 KiB of parameters");
+        memcpy(l.arguments + l.offsets[i], arguments[i], bytes);
+    }
     return submit(config->stream, &l);
 }
 

@@ -1,19 +1,11 @@
 /* The instructions that kernels call, written from the PTX ISA and not from the templates that they check. */
-#include <immintrin.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "machine.h"
 
 /* ---- Conversions ---- */
-
-static float widen(uint16_t x, bool bf16) {
-    union {
-        uint32_t bits;
-        float value;
-    } high = {(uint32_t)x << 16};
-    return bf16 ? high.value : _cvtsh_ss(x);
-}
 
 float emulator_widen(unsigned short x, int bf16) {
     return widen(x, bf16);
@@ -27,15 +19,24 @@ unsigned short emulator_narrow(float x, int bf16) {
     return bf16 ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : _cvtss_sh(x, _MM_FROUND_TO_NEAREST_INT);
 }
 
+/* To the nearest, and ties away from zero. */
+unsigned emulator_round_to_tf32(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return x != x ? 0x7fffffff : (bits + 0x1000) & ~0x1fffu;
+}
+
 /* ---- Shared memory ---- */
 
-static char *shared_in(unsigned rank, unsigned address, unsigned bytes, unsigned alignment) {
+char *shared_in(unsigned rank, unsigned address, unsigned bytes, unsigned alignment) {
     int64_t offset = (int64_t)address - EMULATOR_SHARED_BASE;
     if (offset < 0 || offset + bytes > gpu.launch->shared_bytes)
         emulator_fail("%u bytes at %ld are outside the %u of shared memory", bytes, offset,
                       gpu.launch->shared_bytes);
     if (address & (MIN(alignment, 16) - 1))
         emulator_fail("%u bytes at %ld in shared memory are misaligned", bytes, offset);
+    if (gpu.blocks[rank].words_in_flight && gpu.blocks[rank].tags[offset / 4])
+        emulator_fail("uses %ld in shared memory while a write to it is in flight", offset);
     return gpu.blocks[rank].shared + offset;
 }
 
@@ -43,37 +44,26 @@ void *emulator_shared(unsigned address, unsigned bytes, unsigned alignment) {
     return shared_in(gpu.running->rank, address, bytes, alignment);
 }
 
+void *grown(void *items, int count, int *room, size_t item_bytes) {
+    if (count < *room)
+        return items;
+    void *more = realloc(items, (2 * count + 8) * item_bytes);
+    if (!more)
+        emulator_fail("no memory for what is in flight");
+    *room = 2 * count + 8;
+    return more;
+}
+
 /* The bytes may land at any time from now on, so nobody can count on the old ones or the new. */
-static void send(char *to, const void *from, size_t bytes, int batch) {
-    thread *t = gpu.running;
-    if (t->transfer_count == t->transfer_room) {
-        transfer *grown = realloc(t->transfers, (2 * t->transfer_room + 8) * sizeof *grown);
-        if (!grown)
-            emulator_fail("no memory for a copy");
-        t->transfers = grown;
-        t->transfer_room = 2 * t->transfer_room + 8;
-    }
-    transfer *next = &t->transfers[t->transfer_count++];
-    next->to = memset(to, POISON, bytes);
-    next->batch = batch;
-    memcpy(next->bytes, from, bytes);
-}
-
-static void land(int first_batch, int end_batch, size_t bytes) {
-    thread *t = gpu.running;
-    int kept = 0;
-    for (const transfer *each = t->transfers; each < t->transfers + t->transfer_count; each++)
-        if (each->batch >= first_batch && each->batch < end_batch)
-            memcpy(each->to, each->bytes, bytes);
-        else
-            t->transfers[kept++] = *each;
-    t->transfer_count = kept;
-}
-
 void emulator_copy(unsigned to, const void *from, int valid) {
+    thread *t = gpu.running;
     if ((uintptr_t)from % 16)
         emulator_fail("misaligned copy from %p", from);
-    send(emulator_shared(to, 16, 16), valid ? from : (char[16]){0}, 16, gpu.running->batches);
+    t->transfers = grown(t->transfers, t->transfer_count, &t->transfer_room, sizeof(transfer));
+    transfer *next = &t->transfers[t->transfer_count++];
+    *next = (transfer){memset(emulator_shared(to, 16, 16), POISON, 16), t->batches};
+    if (valid)
+        memcpy(next->bytes, from, 16);
 }
 
 void emulator_commit_copies(void) {
@@ -81,7 +71,19 @@ void emulator_commit_copies(void) {
 }
 
 void emulator_await_copies(int pending) {
-    land(0, gpu.running->batches - pending, 16);
+    thread *t = gpu.running;
+    int kept = 0;
+    for (const transfer *each = t->transfers; each < t->transfers + t->transfer_count; each++)
+        if (each->batch < t->batches - pending)
+            memcpy(each->to, each->bytes, 16);
+        else
+            t->transfers[kept++] = *each;
+    t->transfer_count = kept;
+}
+
+void emulator_prefetch(const void *from, unsigned bytes) {
+    if ((uintptr_t)from % 16 || bytes % 16 || !guarded_holds(from, bytes))
+        emulator_fail("a prefetch of %u bytes at %p is misaligned or leaves its buffer", bytes, from);
 }
 
 /* ---- Blocks and clusters ---- */
@@ -94,11 +96,9 @@ void emulator_barrier(int line) {
     machine_wait(AT_BLOCK, line);
 }
 
-void emulator_cluster_arrive(int publishes) {
+void emulator_cluster_arrive(void) {
     if (gpu.running->arrivals++ != gpu.running->waits)
         emulator_fail("arrives at the cluster's barrier twice without waiting");
-    if (publishes)
-        land(REMOTE, REMOTE + 1, 8);
 }
 
 void emulator_cluster_wait(void) {
@@ -106,50 +106,30 @@ void emulator_cluster_wait(void) {
     if (t->arrivals == t->waits)
         emulator_fail("waits at the cluster's barrier without arriving");
     machine_wait(AT_CLUSTER, 0);
-    gpu.blocks[t->rank].waits = ++t->waits;
-}
-
-/* The rules go by barriers passed, not by which blocks happen to be running, so a fault shows in any order.
- */
-void emulator_store_in_block(unsigned rank, unsigned address, float x, float y) {
-    const thread *t = gpu.running;
-    if (rank >= gpu.launch->cluster)
-        emulator_fail("stores to block %u of a cluster of %u", rank, gpu.launch->cluster);
-    char *to = shared_in(rank, address, 8, 8);
-    const float pair[] = {x, y};
-    if (rank == t->rank) {
-        memcpy(to, pair, sizeof pair);
-        return;
-    }
-    if (t->waits == 0)
-        emulator_fail("stores to block %u, which may not have started", rank);
-    gpu.blocks[rank].waits_needed = MAX(gpu.blocks[rank].waits_needed, t->arrivals + 1);
-    send(to, pair, sizeof pair, REMOTE);
+    t->waits++;
 }
 
 /* ---- Warps. Each lane leaves its operands, and the scheduler does the work when all have ---- */
 
-static void join_warp(void (*together)(thread *warp), void *operands, int line) {
-    gpu.running->together = together;
-    gpu.running->operands = operands;
-    machine_wait(AT_WARP, line);
+void emulator_sync_warp(int line) {
+    machine_join_warp(NULL, NULL, line);
 }
 
 typedef struct shuffle {
     unsigned long long given, taken;
-    int bits;
+    unsigned from_lane;
 } shuffle;
 
 static void shuffle_together(thread *warp) {
     for (int lane = 0; lane < WARP; lane++) {
-        shuffle *own = warp[lane].operands, *other = warp[(lane ^ own->bits) & (WARP - 1)].operands;
+        shuffle *own = warp[lane].operands, *other = warp[own->from_lane % WARP].operands;
         own->taken = other->given;
     }
 }
 
-unsigned long long emulator_shuffle(unsigned long long value, int bits, int line) {
-    shuffle own = {value, 0, bits};
-    join_warp(shuffle_together, &own, line);
+unsigned long long emulator_shuffle(unsigned long long value, unsigned from_lane, int line) {
+    shuffle own = {value, 0, from_lane};
+    machine_join_warp(shuffle_together, &own, line);
     return own.taken;
 }
 
@@ -176,18 +156,26 @@ static void load_together(thread *warp) {
 }
 
 void emulator_load_matrices(unsigned *to, unsigned from, int transposed, int line) {
-    join_warp(load_together, &(matrix_load){to, emulator_shared(from, 16, 16), transposed}, line);
+    machine_join_warp(load_together, &(matrix_load){to, emulator_shared(from, 16, 16), transposed}, line);
 }
 
 typedef struct fragments {
     float *c;
-    uint16_t a[8], b[4]; /* a register's low half comes first */
+    union {
+        struct {
+            uint16_t a[8], b[4]; /* a register's low half comes first */
+        };
+        struct {
+            float wide_a[4], wide_b[2];
+        };
+        uint32_t words[6];
+    };
     bool bf16;
 } fragments;
 
 /* The ISA's "Matrix Fragments for mma.m16n8k16 with floating point type". */
 static void multiply_together(thread *warp) {
-    float a[16][16], b[16][8], product[16][8] = {0};
+    float a[16][16], b[16][8], sums[16][8] = {0};
     for (int lane = 0; lane < WARP; lane++) {
         const fragments *own = warp[lane].operands;
         int group = lane >> 2, pair = lane % 4 * 2;
@@ -200,16 +188,47 @@ static void multiply_together(thread *warp) {
     for (int k = 0; k < 16; k++)
         for (int row = 0; row < 16; row++)
             for (int column = 0; column < 8; column++)
-                product[row][column] += a[row][k] * b[k][column];
+                sums[row][column] += a[row][k] * b[k][column];
     for (int lane = 0; lane < WARP; lane++) {
         const fragments *own = warp[lane].operands;
         for (int i = 0; i < 4; i++)
-            own->c[i] += product[(lane >> 2) + (i < 2 ? 0 : 8)][lane % 4 * 2 + (i & 1)];
+            own->c[i] += sums[(lane >> 2) + (i < 2 ? 0 : 8)][lane % 4 * 2 + (i & 1)];
     }
 }
 
-void emulator_multiply(float *c, const unsigned *a, unsigned b0, unsigned b1, int bf16, int line) {
-    fragments own = {.c = c, .b = {b0, b0 >> 16, b1, b1 >> 16}, .bf16 = bf16};
-    memcpy(own.a, a, sizeof own.a);
-    join_warp(multiply_together, &own, line);
+static float toward_zero(double x) {
+    float nearest = (float)x;
+    uint32_t bits;
+    memcpy(&bits, &nearest, sizeof bits);
+    bits -= fabsf(nearest) > fabs(x) && isfinite(nearest);
+    memcpy(&nearest, &bits, sizeof bits);
+    return nearest;
+}
+
+/* The ISA's "Matrix Fragments for mma.m16n8k8", for .tf32. */
+static void multiply_tf32_together(thread *warp) {
+    double a[16][8], b[8][8], sums[16][8] = {0};
+    for (int lane = 0; lane < WARP; lane++) {
+        const fragments *own = warp[lane].operands;
+        for (int i = 0; i < 4; i++)
+            a[(lane >> 2) + (i == 0 || i == 2 ? 0 : 8)][lane % 4 + (i < 2 ? 0 : 4)] = own->wide_a[i];
+        for (int i = 0; i < 2; i++)
+            b[lane % 4 + 4 * i][lane >> 2] = own->wide_b[i];
+    }
+    for (int row = 0; row < 16; row++)
+        for (int k = 0; k < 8; k++)
+            for (int column = 0; column < 8; column++)
+                sums[row][column] += a[row][k] * b[k][column];
+    for (int lane = 0; lane < WARP; lane++) {
+        const fragments *own = warp[lane].operands;
+        for (int i = 0; i < 4; i++)
+            own->c[i] = toward_zero(own->c[i] + sums[(lane >> 2) + (i < 2 ? 0 : 8)][lane % 4 * 2 + (i & 1)]);
+    }
+}
+
+void emulator_multiply(float *c, const unsigned *a, unsigned b0, unsigned b1, emulator_type type, int line) {
+    fragments own = {.c = c, .words = {a[0], a[1], a[2], a[3], b0, b1}, .bf16 = type == EMULATOR_BF16};
+    for (int i = 0; type == EMULATOR_TF32 && i < COUNT(own.words); i++)
+        own.words[i] &= ~0x1fffu;
+    machine_join_warp(type == EMULATOR_TF32 ? multiply_tf32_together : multiply_together, &own, line);
 }

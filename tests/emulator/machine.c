@@ -40,6 +40,12 @@ void machine_wait(thread_state state, int line) {
     switch_stack(&gpu.running->stack, scheduler);
 }
 
+void machine_join_warp(void (*together)(thread *warp), void *operands, int line) {
+    gpu.running->together = together;
+    gpu.running->operands = operands;
+    machine_wait(AT_WARP, line);
+}
+
 void emulator_fail(const char *format, ...) {
     int used = snprintf(failure, sizeof failure, "%.200s, block %u, thread %u: ", gpu.launch->name,
                         emulator_here.block.x, emulator_here.thread.x);
@@ -53,9 +59,8 @@ void emulator_fail(const char *format, ...) {
 
 static void thread_main(void) {
     gpu.launch->entry->call(arguments);
-    if (gpu.running->transfer_count)
-        emulator_fail(gpu.running->transfers->batch == REMOTE ? "exits without publishing a remote store"
-                                                              : "exits with a copy in flight");
+    if (gpu.running->transfer_count || gpu.running->product_count)
+        emulator_fail("exits with a copy or a product in flight");
     machine_wait(EXITED, 0);
 }
 
@@ -92,19 +97,24 @@ static bool release(thread *group, unsigned count, thread_state state) {
     return true;
 }
 
+static bool can_move(const thread *t) {
+    return t->state == READY || (t->state == AT_PHASE && phase_has_ended(t->awaited, t->parity));
+}
+
 /* False if no lane could move. */
 static bool run_warp(thread *warp, unsigned lanes) {
     bool moved = false;
     for (;;) {
         unsigned order = (unsigned)rand_r(&seed) % WARP;
         for (unsigned i = 0; i < WARP && !*failure; i++)
-            if ((i ^ order) < lanes && warp[i ^ order].state == READY) {
+            if ((i ^ order) < lanes && can_move(&warp[i ^ order])) {
                 resume(&warp[i ^ order]);
                 moved = true;
             }
         if (*failure || lanes < WARP || !release(warp, WARP, AT_WARP))
             return moved;
-        warp->together(warp);
+        if (warp->together)
+            warp->together(warp);
     }
 }
 
@@ -144,7 +154,9 @@ static bool run_round(const launch *l) {
 static void start_block(const launch *l, unsigned rank) {
     block *b = &gpu.blocks[rank];
     b->shared = memset(shared_ends[rank] - (l->shared_bytes + 15) / 16 * 16, POISON, l->shared_bytes);
-    b->waits = b->waits_needed = 0;
+    if (b->words_in_flight) /* after a failure */
+        memset(b->tags, 0, sizeof b->tags);
+    b->words_in_flight = 0;
     memset(rank == resident ? l->entry->static_begin : b->statics, POISON,
            l->entry->static_end - l->entry->static_begin);
     for (unsigned i = 0; i < l->threads; i++) {
@@ -156,8 +168,36 @@ static void start_block(const launch *l, unsigned rank) {
                       .rank = rank,
                       .number = i,
                       .transfer_room = t->transfer_room,
-                      .transfers = t->transfers};
+                      .transfers = t->transfers,
+                      .product_room = t->product_room,
+                      .products = t->products};
     }
+}
+
+/* Once no thread of the cluster can move. */
+static bool ended_well(const launch *l) {
+    static const char *const stuck[] = {
+        [AT_WARP] = "part of its warp never joins it",
+        [AT_BLOCK] = "some threads never reach its barrier",
+        [AT_CLUSTER] = "some threads never reach the cluster's barrier",
+        [AT_PHASE] = "its barrier's phase never ends",
+    };
+    /* A phase comes first, as the others are likely to be waiting for its thread. */
+    for (thread_state state = AT_PHASE; state > READY; state--)
+        for (unsigned rank = 0; rank < l->cluster; rank++)
+            for (const thread *t = threads[rank]; t < threads[rank] + l->threads; t++)
+                if (t->state == state)
+                    return complain(t, stuck[state]);
+    for (unsigned rank = 0; rank < l->cluster; rank++) {
+        if (gpu.blocks[rank].words_in_flight)
+            return complain(threads[rank], "its block exits with a write to its shared memory in flight");
+        for (unsigned i = 0; i < l->threads; i++)
+            if (threads[rank][i].product_hash !=
+                (i / 128 < l->threads / 128 ? threads[rank][i / 128 * 128].product_hash : 0))
+                return complain(&threads[rank][i],
+                                "its group of four warps does not start the same products");
+    }
+    return true;
 }
 
 static bool run_cluster(const launch *l) {
@@ -166,15 +206,7 @@ static bool run_cluster(const launch *l) {
         start_block(l, rank);
     while (run_round(l))
         ;
-    for (unsigned rank = 0; rank < l->cluster && !*failure; rank++) {
-        for (const thread *t = threads[rank]; t < threads[rank] + l->threads; t++)
-            if (t->state != EXITED)
-                return complain(t, t->state == AT_WARP ? "part of its warp never joins it"
-                                                       : "some threads never reach its barrier");
-        if (gpu.blocks[rank].waits < gpu.blocks[rank].waits_needed)
-            return complain(threads[rank], "may exit before another block's store to it");
-    }
-    return !*failure;
+    return !*failure && ended_well(l);
 }
 
 /* ---- A launch ---- */
@@ -215,7 +247,7 @@ const char *machine_run(launch *l) {
     emulator_here =
         (emulator_place){.threads = {l->threads, 1, 1}, .blocks = {l->blocks, 1, 1}, .cluster = l->cluster};
     for (int i = 0; i < l->entry->parameter_count; i++)
-        arguments[i] = &l->arguments[i];
+        arguments[i] = l->arguments + l->offsets[i];
 
     /* The handler never returns, so it must not block its signal. */
     struct sigaction ours = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_NODEFER};

@@ -12,6 +12,7 @@ extern "C" {
 #define __device__
 #define __global__
 #define __forceinline__ inline
+#define __noinline__ __attribute__((noinline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static __attribute__((section("emulator_static")))
 // It stands between a kernel's type and its name, so it ends that declaration and starts another.
@@ -24,6 +25,7 @@ extern "C" {
 #define blockDim emulator_here.threads
 #define gridDim emulator_here.blocks
 #define __syncthreads() emulator_barrier(__LINE__)
+#define __syncwarp() emulator_sync_warp(__LINE__)
 
 template <class To, class From> SHIM To emulator_bits(From from) {
     To to = 0;
@@ -37,10 +39,14 @@ template <class To, class From> SHIM To emulator_bits(From from) {
 #define __longlong_as_double emulator_bits<double, long long>
 #define __double_as_longlong emulator_bits<long long, double>
 
-template <class T> SHIM T __shfl_xor_sync(unsigned mask, T value, int bits, int line = __builtin_LINE()) {
+template <class T> SHIM T __shfl_sync(unsigned mask, T value, int lane, int line = __builtin_LINE()) {
     if (mask != 0xffffffffu)
         emulator_fail("line %d: only whole warps can shuffle here", line);
-    return emulator_bits<T>(emulator_shuffle(emulator_bits<unsigned long long>(value), bits, line));
+    return emulator_bits<T>(emulator_shuffle(emulator_bits<unsigned long long>(value), lane, line));
+}
+
+template <class T> SHIM T __shfl_xor_sync(unsigned mask, T value, int bits, int line = __builtin_LINE()) {
+    return __shfl_sync(mask, value, threadIdx.x ^ bits, line);
 }
 
 // ---- Maths ----
@@ -79,20 +85,22 @@ SHIM float quick_exp2(float x) {
     return x < -126 ? 0 : exp2f(x);
 }
 
-// ---- Inline PTX. These are macros where they need BF16 or OVERLAPS, which are defined later ----
+// ---- Inline PTX. These are macros where they need OPERANDS, which is defined later ----
 
 #define from_f16(x) emulator_widen(x, false)
 #define to_f16(x) emulator_narrow(x, false)
 #define to_bf16(x) emulator_narrow(x, true)
-#define await_previous() (OVERLAPS ? emulator_await_previous() : void())
+#define round_to_tf32 emulator_round_to_tf32
+#define EMULATOR_OPERANDS (OPERANDS == F16 ? EMULATOR_F16 : OPERANDS == BF16 ? EMULATOR_BF16 : EMULATOR_TF32)
 
 #define shared_memory() unsigned(EMULATOR_SHARED_BASE)
 #define copy_async emulator_copy
 #define commit_copies emulator_commit_copies
 #define load_matrices(to, from) emulator_load_matrices(to, from, false, __LINE__)
 #define load_matrices_transposed(to, from) emulator_load_matrices(to, from, true, __LINE__)
-#define multiply(c, a, b0, b1) emulator_multiply(c, a, b0, b1, BF16, __LINE__)
-#define pack_pair(low, high) (emulator_narrow(low, BF16) | unsigned(emulator_narrow(high, BF16)) << 16)
+#define multiply(c, a, b0, b1) emulator_multiply(c, a, b0, b1, EMULATOR_OPERANDS, __LINE__)
+#define pack_pair(low, high)                                                                                 \
+    (emulator_narrow(low, OPERANDS == BF16) | unsigned(emulator_narrow(high, OPERANDS == BF16)) << 16)
 
 template <class T> SHIM T &shared_at(unsigned address) {
     return *(T *)emulator_shared(address, sizeof(T), alignof(T));
@@ -103,10 +111,63 @@ template <int PENDING> SHIM void await_copies() {
 }
 
 #if __CUDA_ARCH__ >= 900
-#define cluster_announce() emulator_cluster_arrive(false)
-#define cluster_arrive() emulator_cluster_arrive(true)
+#define wait_for_previous emulator_await_previous
+#define release_next() void()
+#define prefetch_bytes emulator_prefetch
+#define cluster_arrive emulator_cluster_arrive
 #define cluster_wait emulator_cluster_wait
-#define store_in_block emulator_store_in_block
+
+// The ISA promises the same lane each time, but not which.
+#define elected() (__syncwarp(), threadIdx.x % 32 == 5)
+
+#define barrier_init emulator_barrier_init
+#define barriers_publish emulator_publish_barriers
+#define barrier_arrive(barrier) emulator_barrier_arrive(barrier, 0)
+#define barrier_expect emulator_barrier_arrive
+#define barrier_wait(barrier, parity) emulator_barrier_wait(barrier, parity, __LINE__)
+
+template <class... Floats> SHIM void send(unsigned block, unsigned to, unsigned barrier, Floats... floats) {
+    const float all[] = {floats...};
+    emulator_send(block, to, barrier, all, sizeof all);
+}
+
+#define MAP_PARAMETER(name) const tensor_map name
+#define prefetch_map(map) (void)(map)
+
+template <class Map, class... Coordinates>
+SHIM void copy_box(unsigned to, const Map &map, unsigned barrier, Coordinates... coordinates) {
+    const int at[] = {int(coordinates)...};
+    emulator_copy_box(to, &map, barrier, sizeof...(coordinates), at, nullptr);
+}
+
+template <class Map>
+SHIM void copy_windows(unsigned to, const Map &map, unsigned barrier, int c, int w, int h, int n,
+                       unsigned short w_offset, unsigned short h_offset) {
+    const int at[] = {c, w, h, n};
+    const unsigned short offsets[] = {w_offset, h_offset};
+    emulator_copy_box(to, &map, barrier, 4, at, offsets);
+}
+
+#define begin_products emulator_begin_products
+#define commit_products emulator_commit_products
+#define start_product(...) emulator_product(EMULATOR_OPERANDS, __VA_ARGS__)
+#define pin(sums) (void)(sums)
+
+template <int N>
+SHIM void emulator_product(emulator_type type, float (&sums)[N][4], unsigned long long a,
+                           unsigned long long b, bool keep_sums) {
+    emulator_start_product(*sums, 8 * N, nullptr, a, b, keep_sums, type);
+}
+
+template <int N>
+SHIM void emulator_product(emulator_type type, float (&sums)[N][4], const unsigned (&a)[4],
+                           unsigned long long b) {
+    emulator_start_product(*sums, 8 * N, a, 0, b, true, type);
+}
+
+template <int PENDING> SHIM void await_products(int line = __builtin_LINE()) {
+    emulator_await_products(PENDING, line);
+}
 #endif
 
 // ---- What the host compiler's sanitizer calls ----
