@@ -358,7 +358,7 @@ static const char *for_parameters(const printer *p, const char *constant, const 
         add_parameter(&t, separator, constant, "u8", "ahead");
     for (int i = 0; size && i < p->sizes.count + ahead; i++)
         add_parameter(&t, separator, size, p->wide ? "i64" : "i32",
-                      i < p->sizes.count ? FORMAT(p, "n%d", i) : "ahead_share");
+                      i < p->sizes.count ? FORMAT(p, "size%d", i) : "ahead_share");
     return text_string(&t);
 }
 
