@@ -87,7 +87,7 @@ typedef struct fixture {
 static void count_events(void *data, kiln_log_level level, const char *line) {
     (void)level;
     fixture *f = data;
-    f->compiled += strstr(line, "compiled") && !strstr(line, "a program");
+    f->compiled += strstr(line, "compiled") && !strstr(line, "stages");
     f->found += strstr(line, "in the cache") != NULL;
 }
 
