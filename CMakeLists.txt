@@ -6,7 +6,6 @@ option(KILN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer
 option(KILN_TESTS "Build the C tests and the tools that the Python tests drive" ON)
 option(KILN_FETCH "Fetch each dependency even if it is installed" OFF)
 set(KILN_VENV "${PROJECT_SOURCE_DIR}/build/venv" CACHE PATH "The virtual environment for Python build tools")
-set(KILN_SKIP "" CACHE STRING "A regular expression for sources to leave out")
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -24,9 +23,6 @@ include(cmake/generated.cmake)
 
 function(find_sources result mode pattern)
     file(${mode} sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" "${pattern}")
-    if(KILN_SKIP)
-        list(FILTER sources EXCLUDE REGEX "${KILN_SKIP}")
-    endif()
     set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 
@@ -61,10 +57,8 @@ target_link_options(kiln_shared PRIVATE "LINKER:--version-script=${PROJECT_SOURC
 # ---- The command ----
 
 find_sources(cli_sources GLOB cli/*.c)
-if(cli_sources)
-    add_executable(kiln ${cli_sources})
-    target_link_libraries(kiln PRIVATE kiln_static jansson minizip m)
-endif()
+add_executable(kiln ${cli_sources})
+target_link_libraries(kiln PRIVATE kiln_static jansson minizip m)
 
 # ---- Tests ----
 

@@ -14,7 +14,9 @@ BUILD = Path(os.environ.get("KILN_BUILD", Path(__file__).parent.parent / "build"
 
 @functools.cache
 def present_apis():
-    listing = subprocess.run([BUILD / "kiln", "devices", "--json"], capture_output=True, text=True, check=True)
+    listing = subprocess.run(
+        [BUILD / "kiln", "devices", "--json"], capture_output=True, text=True, check=True
+    )
     return {entry["id"].split(":")[0] for entry in json.loads(listing.stdout)}
 
 

@@ -49,7 +49,9 @@ def test_node_cases(kiln, any_device):
         cases = random.Random(0).sample(cases, SAMPLE)
     jobs = len(os.sched_getaffinity(0))
     with ThreadPoolExecutor(jobs) as pool:
-        parts = pool.map(lambda first: check(kiln, any_device, cases[first::jobs]), range(min(jobs, len(cases))))
+        parts = pool.map(
+            lambda first: check(kiln, any_device, cases[first::jobs]), range(min(jobs, len(cases)))
+        )
     failures = {name: why for part in parts for name, why in part.items()}
     print(f"{any_device}: {len(cases) - len(failures)} of {len(cases)} node cases pass")
     new = sorted(f"{name}: {why}" for name, why in failures.items() if name not in known)

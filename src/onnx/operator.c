@@ -339,5 +339,6 @@ const node *call_constant(call *c, const onnx_tensor *tensor) {
     for (int d = 0; d < tensor->shape.rank; d++)
         shape_add(&s, ex_index(c->graph, tensor->shape.dims[d]));
     call_check_count(c, &s);
-    return graph_constant(c->graph, call_type_among(c, tensor->type, ANY_TYPE), s, tensor->data, (uintptr_t)tensor);
+    return graph_constant(c->graph, call_type_among(c, tensor->type, ANY_TYPE), s, tensor->data,
+                          (uintptr_t)tensor);
 }
