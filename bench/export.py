@@ -27,7 +27,7 @@ def folder_of(work: Path, name: str, exporter: str, batch: int) -> Path:
 def recipe() -> str:
     """Changes whenever an export could, so that a stale one is never reused."""
     sources = b"".join(Path(file).read_bytes() for file in (models.__file__, floor.__file__, __file__))
-    libraries = [version(name) for name in ("torch", "torchvision", "transformers", "onnxscript")]
+    libraries = [version(name) for name in ("torch", "torchvision", "timm", "transformers", "onnxscript")]
     return " ".join([hashlib.sha256(sources).hexdigest(), *libraries])
 
 
@@ -59,6 +59,10 @@ def export(work: Path, name: str, exporter: str, batch: int) -> None:
     model, x = models.build(name, batch)
     with torch.no_grad():
         expected = model.module(x)
+        if not 0 < expected.norm() < torch.inf:
+            raise ValueError("PyTorch's answer is all zeros, or not finite")
+        if name not in models.BUILDERS and not torch.equal(expected, model.module(x)):
+            raise ValueError("PyTorch's answer changes from call to call")
     models.save(folder / "inputs.npz", model.input_name, x)
     models.save(folder / "expected.npz", model.output_name, expected)
     (folder / "cost.json").write_text(json.dumps(asdict(floor.measure(model.module, x, expected))))
@@ -78,7 +82,7 @@ def export(work: Path, name: str, exporter: str, batch: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, default=Path("build/bench"))
-    parser.add_argument("--models", nargs="+", choices=models.BUILDERS, default=list(models.BUILDERS))
+    parser.add_argument("--models", nargs="+", type=models.known_name, default=models.SEVEN)
     parser.add_argument("--exporter", nargs="+", choices=EXPORTERS, default=EXPORTERS)
     parser.add_argument("--batch", type=int, default=1)
     options = parser.parse_args()

@@ -61,6 +61,8 @@ def multiply_adds(node: Node) -> int:
             depth = operand(1).shape[-1]
         case "conv1d" | "conv2d":
             depth = operand(1).shape[1:].numel()
+        case "conv_transpose1d" | "conv_transpose2d":
+            return int(operand(0).numel() * operand(1).shape[1:].numel())
         case "scaled_dot_product_attention":
             depth = 2 * operand(1).shape[-2]  # a product with the keys, and one with the values
         case _:
@@ -84,7 +86,8 @@ def measure(module: nn.Module, x: Tensor, y: Tensor) -> Cost:
         flops += 2 * work
         chain[node] = max(before) + (work > 0 or operator_of(node) in OTHER_STEPS)
         for source in node.all_input_nodes:
-            if source not in chain and value_of(source).is_floating_point():
+            value = source.meta.get("val")
+            if source not in chain and isinstance(value, Tensor) and value.is_floating_point():
                 read = node if operator_of(node) == "embedding" else source
                 weights[source] = min(value_of(source).numel(), value_of(read).numel())
     return Cost(flops, sum(weights.values()), x.nbytes + y.nbytes, max(chain.values()))

@@ -96,7 +96,7 @@ def convert(module: nn.Module, x: Tensor, device: torch.device, dtype: torch.dty
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=models.BUILDERS)
+    parser.add_argument("model", type=models.known_name)
     parser.add_argument("--precision", choices=TYPES, required=True)
     parser.add_argument("--batch", type=int, required=True)
     parser.add_argument("--device", type=torch.device, required=True)

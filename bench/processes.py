@@ -4,8 +4,11 @@ import json
 import os
 import subprocess
 import sys
+import time
+from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 from accuracy import BenchError
@@ -13,6 +16,7 @@ from accuracy import BenchError
 HERE = Path(__file__).parent
 # The processes are what runs in parallel. One thread also makes them all calibrate a model alike.
 TORCH_ENVIRONMENT = {"TORCHINDUCTOR_COMPILE_THREADS": "4", **os.environ, "OMP_NUM_THREADS": "1"}
+TORCH_ENVIRONMENT["HF_HUB_OFFLINE"] = "1"  # some configurations would fetch a part of themselves
 
 
 def failure(what: str, status: int, messages: str) -> BenchError:
@@ -31,26 +35,51 @@ def export(work: Path, name: str, exporter: str, batch: int) -> None:
         raise failure("the export", result.returncode, result.stderr)
 
 
+def drawn(library: str, seed: int) -> Generator[str, None, None]:
+    """The names that draw.py gives. It looks for the next one only when that is asked for."""
+    command = script("draw.py", library, seed)
+    with subprocess.Popen(command, env=TORCH_ENVIRONMENT, stdin=PIPE, stdout=PIPE, text=True) as process:
+        assert process.stdout
+        for line in process.stdout:
+            yield line.strip()
+            print(file=process.stdin, flush=True)
+    raise BenchError(f"drawing from {library} ended with status {process.returncode}")
+
+
 @dataclass(frozen=True)
 class Kiln:
-    """The kiln command on one device. Its methods take the folder of an export."""
+    """The kiln command for one export, device and precision."""
 
     path: Path
     device: str
     timeout: float
+    folder: Path
+    precision: str
+    cache: Path
 
-    def run(self, folder: Path, precision: str, output: Path) -> None:
-        self._call("run", folder, precision, output)
+    @property
+    def answer(self) -> Path:
+        return self.folder / f"kiln-{self.device}-{self.precision}.npz"
 
-    def bench(self, folder: Path, precision: str, output: Path) -> dict[str, Any]:
-        timing: dict[str, Any] = json.loads(self._call("bench", folder, precision, output, "--json"))
+    def run(self) -> None:
+        self._call("run", "--output", self.answer)
+
+    def bench(self, runs: int | None) -> dict[str, Any]:
+        flags = ["--runs", str(runs)] if runs else []
+        timing: dict[str, Any] = json.loads(self._call("bench", "--output", self.answer, "--json", *flags))
         return timing
 
-    def _call(self, verb: str, folder: Path, precision: str, output: Path, *flags: str) -> str:
-        output.unlink(missing_ok=True)  # an earlier answer must not pass for this one
-        command: list[str | Path] = [self.path.absolute(), verb, folder / "model.onnx", *flags]
-        command += ["--device", self.device, "--precision", precision]
-        command += ["--input", folder / "inputs.npz", "--output", output]
+    def tune(self, budget: float) -> float:
+        """Returns the seconds that the whole command took."""
+        start = time.monotonic()
+        self._call("tune", "--budget", str(budget))
+        return time.monotonic() - start
+
+    def _call(self, verb: str, *flags: str | Path) -> str:
+        self.answer.unlink(missing_ok=True)  # an earlier answer must not pass for this one
+        command: list[str | Path] = [self.path.absolute(), verb, self.folder / "model.onnx", *flags]
+        command += ["--device", self.device, "--precision", self.precision]
+        command += ["--input", self.folder / "inputs.npz", "--cache", self.cache]
         result = subprocess.run(command, capture_output=True, text=True, timeout=self.timeout, check=False)
         if result.returncode != 0:
             raise failure(f"kiln {verb}", result.returncode, result.stderr)
@@ -79,8 +108,8 @@ class Peer:
             self._process = subprocess.Popen(
                 self._command,
                 env=TORCH_ENVIRONMENT,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                stdin=PIPE,
+                stdout=PIPE,
                 stderr=log,
                 text=True,
             )

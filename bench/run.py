@@ -1,16 +1,21 @@
 """Exports the models, checks Kiln's answers against PyTorch's fp32, and times Kiln and torch.compile.
 
-Exporting, compiling and checking run side by side. Timing starts when they have all ended, and runs one
-thing at a time. A wrong answer is not timed, and makes the exit status 1.
+Exporting and compiling the peers run side by side. Timing starts when they have all ended, and runs one
+thing at a time. Each row has a cache of its own, which starts empty. The answer of every timing is checked:
+a wrong one has no time, and makes the exit status 1.
 """
 
 import argparse
 import math
 import os
 import sys
+import tempfile
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import accuracy
 import export
@@ -20,114 +25,177 @@ import processes
 import report
 from report import Row
 
-ROUNDS_WITH_PEER = 2  # the two sides take turns, and each keeps its lowest median
+DRAWN_FROM_EACH = 3
+LARGE_BATCH, LARGE_BATCH_MODELS = 32, ("resnet50", "vit_b16", "bert")
+SPARE_BYTES, SPARE_FACTOR = 32e6, 1.2  # of the bound on device memory
 
 
 class Benchmark:
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.options = options
-        self.kiln = processes.Kiln(options.kiln, options.device, options.timeout)
-        exporters = export.EXPORTERS if options.exporter == "both" else (options.exporter,)
-        self.timed_exporter = None if options.check_only else exporters[0]
-        on_cuda = options.device.partition(":")[0] == "cuda"
-        torch_device = options.device if on_cuda else "cpu"
-        self.has_peer = on_cuda and not options.no_peer and not options.check_only
-        self.rows = [
-            Row(name, exporter, precision)
-            for precision in dict.fromkeys(options.precision)
-            for name in dict.fromkeys(options.models)
-            for exporter in exporters
-        ]
-        # Without a peer, PyTorch still runs at each reduced precision: its error sets the bound.
-        self.peers = {
-            (row.model, row.precision): processes.Peer(
-                options.work, row.model, row.precision, options.batch, torch_device, self.has_peer
-            )
-            for row in self.rows
-            if self.has_peer or row.precision != "model"
-        }
-        self.peer_starts: dict[tuple[str, str], Future[None]] = {}
+    def __init__(self, options: argparse.Namespace, caches: Path) -> None:
+        self.options, self.caches = options, caches
+        self.exporters = export.EXPORTERS if options.exporter == "both" else (options.exporter,)
+        self.timed_exporter = None if options.check_only else self.exporters[0]
+        self.on_cuda = options.device.partition(":")[0] == "cuda"
+        self.has_peer = self.on_cuda and not options.no_peer and not options.check_only
+        self.pool = ThreadPoolExecutor(options.jobs)
+        self.rows: list[Row] = []
+        self.peers: dict[report.Case, processes.Peer] = {}
+        self.peer_starts: dict[report.Case, Future[None]] = {}
         self.exports: dict[Path, Future[None]] = {}
 
     def folder(self, row: Row) -> Path:
-        return export.folder_of(self.options.work, row.model, row.exporter, self.options.batch)
+        return export.folder_of(self.options.work, row.model, row.exporter, row.batch)
 
-    def kiln_answer(self, row: Row) -> Path:
-        return self.folder(row) / f"kiln-{self.options.device}-{row.precision}.npz"
+    def kiln(self, row: Row) -> processes.Kiln:
+        o, folder = self.options, self.folder(row)
+        cache = self.caches / f"{folder.name}-{row.precision}"
+        return processes.Kiln(o.kiln, o.device, o.timeout, folder, row.precision, cache)
 
     def error_of(self, answer: Path, row: Row) -> float:
         return accuracy.file_error(answer, self.folder(row) / "expected.npz")
 
-    def prepare(self) -> None:
-        """Exports the models and starts PyTorch's processes, which are the longer jobs and so go first."""
-        with ThreadPoolExecutor(self.options.jobs) as pool:
-            self.peer_starts = {key: pool.submit(process.start) for key, process in self.peers.items()}
-            for row in self.rows:
-                folder = self.folder(row)
-                if folder not in self.exports and not export.is_current(folder):
-                    job = (self.options.work, row.model, row.exporter, self.options.batch)
-                    self.exports[folder] = pool.submit(processes.export, *job)
+    # ---- PyTorch's part ----
+
+    def rows_of(self, names: list[str], precisions: list[str], batches: list[int]) -> list[Row]:
+        return [
+            Row(name, exporter, precision, batch, further=name not in models.SEVEN)
+            for batch in dict.fromkeys(batches)
+            for precision in dict.fromkeys(precisions)
+            for name in dict.fromkeys(names)
+            for exporter in self.exporters
+        ]
+
+    def start(self, rows: list[Row]) -> list[Row]:
+        """Queues PyTorch's processes, which are the longer jobs and so go first, and the exports."""
+        work, device = self.options.work, self.options.device if self.on_cuda else "cpu"
+        for row in rows:
+            # Without a peer, PyTorch still runs at each reduced precision: its error sets the bound.
+            if row.case not in self.peers and (self.has_peer or row.precision != "model"):
+                self.peers[row.case] = processes.Peer(work, *row.case, device, self.has_peer)
+                self.peer_starts[row.case] = self.pool.submit(self.peers[row.case].start)
+        for row in rows:
+            folder = self.folder(row)
+            if folder not in self.exports and not export.is_current(folder):
+                job = (work, row.model, row.exporter, row.batch)
+                self.exports[folder] = self.pool.submit(processes.export, *job)
+        return rows
 
     def bound_of(self, row: Row) -> float:
+        """Waits for PyTorch's part, and raises if that leaves nothing to judge Kiln by."""
+        if self.folder(row) in self.exports:
+            self.exports[self.folder(row)].result()
         if row.precision == "model":
             return accuracy.MODEL_PRECISION_BOUND
-        key = (row.model, row.precision)
-        if not self.peers[key].eager_answer.exists():
-            self.peer_starts[key].result()  # raises the reason
-        own_error = self.error_of(self.peers[key].eager_answer, row)
+        failure = self.peer_starts[row.case].exception()
+        if failure and not self.peers[row.case].eager_answer.exists():
+            raise failure
+        own_error = self.error_of(self.peers[row.case].eager_answer, row)
         if not math.isfinite(own_error):
             raise accuracy.BenchError("there is no bound: PyTorch's own answer is not finite")
         return accuracy.REDUCED_PRECISION_FACTOR * own_error
 
-    def check(self, row: Row) -> None:
-        with row.catching_failure():
-            if self.folder(row) in self.exports:
-                self.exports[self.folder(row)].result()  # raises if it failed
-            row.floor_us = export.cost_of(self.folder(row)).floor_us(peer.TYPES[row.precision].itemsize)
-            row.bound = self.bound_of(row)
-            self.kiln.run(self.folder(row), row.precision, self.kiln_answer(row))
-            row.error = self.error_of(self.kiln_answer(row), row)
-            accuracy.require_within(row.error, row.bound, "Kiln's")
+    def pytorch_manages(self, rows: list[Row]) -> bool:
+        for row in rows:
+            with row.catching_failure():
+                bound = self.bound_of(row)
+                if self.has_peer:
+                    self.check_peer(row, bound)
+            if row.failures:
+                lines = [line.strip() for line in row.failures[0].splitlines()]
+                reason = lines[0] + (f": {lines[-1][:200]}" if len(lines) > 1 else "")
+                print(f"passed over {row.model}: {reason}", file=sys.stderr)
+                return False
+        return True
 
-    def time_kiln(self, row: Row, bound: float) -> None:
-        best, row.kiln_us = row.kiln_us or math.inf, None  # no time stands if this round fails
-        timing = self.kiln.bench(self.folder(row), row.precision, self.kiln_answer(row))
-        error = self.error_of(self.kiln_answer(row), row)
-        row.error = max(error, row.error or 0)
-        accuracy.require_within(error, bound, "Kiln's last timed")
-        row.kiln_us = min(best, timing["median_us"])
-        row.kernels, row.first_result_ms = timing["kernels"], timing["first_result_ms"]
-        row.device = f"{timing['device']} ({timing['device_name']})"
+    def draw(self, library: str) -> list[Row]:
+        """The first architectures in the seed's order that PyTorch can export and run."""
+        o = self.options
+        kept: list[list[Row]] = []
+        spare = int(self.has_peer)  # a second round of compiling would leave the GPU idle for a minute
+        with closing(processes.drawn(library, o.draw)) as names:
+            while missing := DRAWN_FROM_EACH - len(kept):
+                tried = [
+                    self.start(self.rows_of([name], o.further_precision, o.batch))
+                    for name in islice(names, missing + spare)
+                ]
+                kept += islice(filter(self.pytorch_manages, tried), missing)
+        return [row for rows in kept for row in rows]
+
+    def prepare(self) -> None:
+        o = self.options
+        with self.pool, ThreadPoolExecutor() as drawers:
+            draws = [drawers.submit(self.draw, name) for name in models.LIBRARIES if o.draw is not None]
+            large = self.start(self.rows_of(list(LARGE_BATCH_MODELS), ["fp16"], [LARGE_BATCH] * o.all))
+            unet = self.start(self.rows_of(["unet"] if draws else [], o.further_precision, o.batch))
+            rows = self.start(self.rows_of(o.models, o.precision, o.batch)) + large
+            rows += [row for draw in draws for row in draw.result()] + unet
+        self.rows = list({(row.case, row.exporter): row for row in rows}.values())
 
     def check_peer(self, row: Row, bound: float) -> None:
-        key = (row.model, row.precision)
-        self.peer_starts[key].result()  # raises if it failed
-        row.peer_error = self.error_of(self.peers[key].answer, row)
+        self.peer_starts[row.case].result()  # raises if it failed
+        row.peer_error = self.error_of(self.peers[row.case].answer, row)
         accuracy.require_within(row.peer_error, bound, "the peer's")
 
     def time_peer(self, row: Row, bound: float) -> None:
-        best, row.peer_us = row.peer_us or math.inf, None
+        best, row.peer_us = row.peer_us or math.inf, None  # no time stands if this round fails
         self.check_peer(row, bound)
-        median = self.peers[row.model, row.precision].median_us()
+        median = self.peers[row.case].median_us()
         self.check_peer(row, bound)
         row.peer_us = min(best, median)
 
-    def time(self, row: Row) -> None:
-        if row.exporter != self.timed_exporter or row.bound is None:
-            return
-        time_kiln, time_peer = not row.failures, self.has_peer
-        for _ in range(ROUNDS_WITH_PEER if self.has_peer else 1):
-            with row.catching_failure():
-                if time_kiln:
-                    self.time_kiln(row, row.bound)
-            with row.catching_failure():
-                if time_peer:
-                    self.time_peer(row, row.bound)
-            time_kiln, time_peer = row.kiln_us is not None, row.peer_us is not None
-
-    def stop_peers(self) -> None:
+    def stop_peers(self, spared: list[Row]) -> None:
+        cases = {row.case for row in spared}
         with ThreadPoolExecutor(self.options.jobs) as pool:
-            list(pool.map(processes.Peer.stop, self.peers.values()))
+            list(pool.map(processes.Peer.stop, (p for case, p in self.peers.items() if case not in cases)))
+
+    # ---- Kiln's part ----
+
+    def check_answer(self, row: Row, bound: float, whose: str) -> None:
+        error = self.error_of(self.kiln(row).answer, row)
+        row.error = max(error, row.error or 0)
+        accuracy.require_within(error, bound, whose)
+
+    def check(self, row: Row) -> None:
+        with row.catching_failure():
+            row.bound = self.bound_of(row)
+            row.floor_us = export.cost_of(self.folder(row)).floor_us(peer.TYPES[row.precision].itemsize)
+            if row.exporter != self.timed_exporter:  # the others are checked as they are timed
+                self.kiln(row).run()
+                self.check_answer(row, row.bound, "Kiln's")
+
+    def time_kiln(self, row: Row, bound: float) -> dict[str, Any]:
+        best, row.kiln_us = row.kiln_us or math.inf, None
+        timing = self.kiln(row).bench(peer.TIMED_CALLS if self.on_cuda else None)
+        self.check_answer(row, bound, "Kiln's tuned" if row.tune_s else "Kiln's")
+        row.kiln_us = min(best, timing["median_us"])
+        row.kernels, row.device = timing["kernels"], f"{timing['device']} ({timing['device_name']})"
+        io_bytes = export.cost_of(self.folder(row)).io_bytes
+        row.memory_mb = (timing["driver_bytes"] or timing["device_bytes"] + io_bytes) / 1e6
+        live_bytes = timing["live_bytes"] + io_bytes
+        row.memory_bound_mb = (timing["weight_bytes"] + SPARE_FACTOR * live_bytes + SPARE_BYTES) / 1e6
+        return timing
+
+    def time(self, row: Row) -> None:
+        """The two sides take turns, and each keeps its lowest median of two."""
+        bound = row.bound
+        if row.exporter != self.timed_exporter or bound is None:
+            return
+        with row.catching_failure():
+            row.cold_ms = self.time_kiln(row, bound)["first_result_ms"]
+        if self.has_peer:
+            with row.catching_failure():
+                self.time_peer(row, bound)
+        with row.catching_failure():
+            if row.kiln_us:
+                row.warm_ms = self.time_kiln(row, bound)["first_result_ms"]
+            if row.kiln_us and self.options.tune:
+                row.untuned_us, row.kiln_us = row.kiln_us, None
+                row.tune_s = self.kiln(row).tune(self.options.tune)
+                self.time_kiln(row, bound)
+                self.time_kiln(row, bound)
+        if row.peer_us:
+            with row.catching_failure():
+                self.time_peer(row, bound)
 
     def run(self) -> None:
         start = time.monotonic()
@@ -137,22 +205,20 @@ class Benchmark:
 
         announce("exporting, and " + ("compiling the peers" if self.has_peer else "running PyTorch"))
         self.prepare()
-        announce("checking Kiln's answers")
+        self.stop_peers(spared=self.rows if self.has_peer else [])
+        announce("timing" if self.timed_exporter else "checking Kiln's answers")
         with ThreadPoolExecutor(self.options.jobs) as pool:
             list(pool.map(self.check, self.rows))
-        if not self.has_peer:
-            self.stop_peers()
-        if self.timed_exporter:
-            announce("timing")
         # Results go out row by row, so that a run that is cut short keeps those it has.
         print(report.HEADING)
         for row in self.rows:
             self.time(row)
             print(report.line(row), flush=True)
             if self.options.json:
-                report.write_json(self.options.json, self.rows, self.options.device, self.options.batch)
+                report.write_json(self.options.json, self.rows, self.options.device, self.options.draw)
         print(report.summary(self.rows), flush=True)
-        self.stop_peers()
+        self.stop_peers(spared=[])
+        announce("done")
 
 
 def positive(text: str) -> int:
@@ -168,9 +234,12 @@ def parse_options() -> argparse.Namespace:
     add("--kiln", type=Path, default=Path("build/kiln"), help="the command (default: %(default)s)")
     add("--device", default="cuda", help="as kiln takes it; only cuda has a peer (default: %(default)s)")
     add("--precision", nargs="+", action="extend", choices=peer.TYPES, help="(default: fp16)")
-    add("--models", nargs="+", choices=models.BUILDERS, default=list(models.BUILDERS))
+    add("--models", nargs="*", type=models.known_name, default=models.SEVEN, help="(default: the seven)")
+    add("--draw", type=int, metavar="SEED", help="also six architectures drawn by that seed, and a U-Net")
+    add("--all", action="store_true", help="also the seven in fp32, and three of them at batch 32")
+    add("--tune", type=positive, nargs="?", const=20, metavar="SECONDS", help="time before and after tuning")
     add("--exporter", choices=[*export.EXPORTERS, "both"], default="dynamo", help="of both, dynamo is timed")
-    add("--batch", type=positive, default=1)
+    add("--batch", type=positive, nargs="+", default=[1])
     add("--no-peer", action="store_true", help="time Kiln alone, which is much quicker")
     add("--check-only", action="store_true", help="time nothing")
     add("--work", type=Path, default=Path("build/bench"), help="keeps the exports (default: %(default)s)")
@@ -178,7 +247,10 @@ def parse_options() -> argparse.Namespace:
     add("--jobs", type=positive, default=cores, help="processes side by side (default: one for each core)")
     add("--timeout", type=positive, default=900, metavar="SECONDS", help="for each call of kiln")
     options = parser.parse_args()
-    options.precision = options.precision or ["fp16"]
+    options.further_precision = options.precision or ["fp16"]
+    options.precision = options.further_precision + ["model"] * options.all
+    if options.tune and options.check_only:
+        parser.error("--tune times, and --check-only does not")
     if not options.kiln.is_file():
         parser.error(f"{options.kiln} does not exist: run make, or give --kiln")
     if options.json and not options.json.parent.is_dir():
@@ -187,8 +259,9 @@ def parse_options() -> argparse.Namespace:
 
 
 def main() -> int:
-    benchmark = Benchmark(parse_options())
-    benchmark.run()
+    with tempfile.TemporaryDirectory() as caches:
+        benchmark = Benchmark(parse_options(), Path(caches))
+        benchmark.run()
     return 1 if any(row.failures for row in benchmark.rows) else 0
 
 

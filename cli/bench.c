@@ -42,6 +42,13 @@ static bool time_calls(runner *r, size_t least_calls, double least_seconds, timi
     return true;
 }
 
+/* It takes in the inputs, the outputs, the kernels' code and the driver's rounding. */
+static json_t *driver_bytes(const runner *r) {
+    int64_t available = kiln_engine_available_bytes(r->engine);
+    bool known = available != KILN_UNKNOWN && r->available_bytes >= available;
+    return known ? json_integer(r->available_bytes - available) : json_null();
+}
+
 static void show_results(runner *r, const options *o, double first_result_ms, const timings *t) {
     const double *sorted = t->microseconds;
     double median = (sorted[(t->count - 1) / 2] + sorted[t->count / 2]) / 2;
@@ -53,8 +60,12 @@ static void show_results(runner *r, const options *o, double first_result_ms, co
         json_object_set_new(report, "p99_us", json_from_number(p99));
         json_object_set_new(report, "runs", json_integer((json_int_t)t->count));
         json_object_set_new(report, "first_result_ms", json_from_number(first_result_ms));
+        json_object_set_new(report, "open_ms", json_from_number(r->open_seconds * 1e3));
         json_object_set_new(report, "kernels", json_integer((json_int_t)stats.kernels));
         json_object_set_new(report, "device_bytes", json_integer((json_int_t)stats.device_bytes));
+        json_object_set_new(report, "weight_bytes", json_integer((json_int_t)stats.weight_bytes));
+        json_object_set_new(report, "live_bytes", json_integer((json_int_t)stats.live_bytes));
+        json_object_set_new(report, "driver_bytes", driver_bytes(r));
         json_show(report);
         return;
     }
@@ -62,7 +73,8 @@ static void show_results(runner *r, const options *o, double first_result_ms, co
     runner_show_setting(r, o);
     show_line("  median         %.1f µs, of %zu calls", median, t->count);
     show_line("  p99            %.1f µs", p99);
-    show_line("  first result   %.1f ms", first_result_ms);
+    show_line("  first result   %.1f ms, after %.1f ms to open the device", first_result_ms,
+              r->open_seconds * 1e3);
     show_line("  kernels        %zu", stats.kernels);
     show_line("  device memory  %s", memory);
 }

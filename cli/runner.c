@@ -56,7 +56,7 @@ static void drop_all_tensors(runner *r) {
 }
 
 bool runner_load(kiln_engine *engine, const char *path, const kiln_model_options *settings, runner *result) {
-    *result = (runner){.engine = engine};
+    *result = (runner){.engine = engine, .available_bytes = kiln_engine_available_bytes(engine)};
     double start = seconds_now();
     if (!succeeded(kiln_model_load(engine, path, settings, &result->model)))
         return false;
@@ -143,6 +143,11 @@ static bool bind_inputs(runner *r, const options *o, bool invent) {
 bool with_runner(const options *o, bool invent_inputs, bool (*action)(runner *r, const options *o)) {
     FREED_BY(close_engine) kiln_engine *engine = NULL;
     FREED_BY(runner_free) runner r = {0};
-    return open_engine(o, &engine) && runner_load(engine, o->paths.items[0], &o->model, &r) &&
-           bind_inputs(&r, o, invent_inputs) && action(&r, o);
+    double start = seconds_now();
+    if (!open_engine(o, &engine))
+        return false;
+    double open_seconds = seconds_now() - start;
+    bool loaded = runner_load(engine, o->paths.items[0], &o->model, &r);
+    r.open_seconds = open_seconds;
+    return loaded && bind_inputs(&r, o, invent_inputs) && action(&r, o);
 }

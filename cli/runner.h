@@ -9,8 +9,9 @@ typedef struct runner {
     kiln_engine *engine; /* not owned */
     kiln_model *model;
     const kiln_description *description;
-    kiln_binding *inputs, *outputs; /* in the description's order */
-    double load_seconds;
+    kiln_binding *inputs, *outputs;    /* in the description's order */
+    double open_seconds, load_seconds; /* of the engine, and of the model */
+    int64_t available_bytes;           /* on the device, before the model was loaded */
 } runner;
 
 /* Time that never goes back. */

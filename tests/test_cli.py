@@ -382,7 +382,9 @@ def test_bench_json(kiln, layer):
     assert 0 < report["median_us"] <= report["p99_us"]
     assert report["first_result_ms"] > 0
     assert report["kernels"] >= 1
-    assert isinstance(report["device_bytes"], int)
+    assert report["open_ms"] > 0
+    assert report["device_bytes"] >= report["weight_bytes"] + report["live_bytes"] > 0
+    assert report["driver_bytes"] is None
 
 
 def test_bench_says_what_it_made_up(kiln, layer):

@@ -155,6 +155,8 @@ typedef struct kiln_engine_options {
 KILN_API kiln_status kiln_engine_create(const kiln_engine_options *options, kiln_engine **engine);
 KILN_API void kiln_engine_free(kiln_engine *engine);
 KILN_API const kiln_device_info *kiln_engine_device(const kiln_engine *engine);
+/* The device's memory that no process holds, by the driver's count; KILN_UNKNOWN where it keeps none. */
+KILN_API int64_t kiln_engine_available_bytes(kiln_engine *engine);
 /* Returns once all queued runs have ended. KILN_ERROR_DATA if one of them met a bad index. */
 KILN_API kiln_status kiln_engine_wait(kiln_engine *engine);
 
@@ -280,6 +282,8 @@ typedef struct kiln_model_stats {
     size_t waits;   /* times that the last run waited for the device, as a shape or branch depended on data */
     size_t programs;     /* compiled so far: each serves a range of shapes */
     size_t device_bytes; /* held for weights and intermediates */
+    size_t weight_bytes; /* of those, for the packed weights */
+    size_t live_bytes;   /* the most that intermediates have needed at one time */
 } kiln_model_stats;
 
 KILN_API kiln_model_stats kiln_model_get_stats(kiln_model *model);

@@ -94,6 +94,8 @@ struct device_api {
      */
     kiln_status (*allocate)(device *d, size_t bytes, void **buffer);
     void (*release)(device *d, void *buffer);
+    /* Null, or KILN_UNKNOWN, if the driver does not count. */
+    int64_t (*available_bytes)(device *d);
     /* Both come after all queued work, and are done with the host's memory when they return. */
     kiln_status (*write)(device *d, binding to, const void *from, size_t bytes);
     kiln_status (*read)(device *d, binding from, void *to, size_t bytes);

@@ -80,6 +80,14 @@ const kiln_device_info *kiln_engine_device(const kiln_engine *engine) {
     return &engine->device->info;
 }
 
+int64_t kiln_engine_available_bytes(kiln_engine *engine) {
+    device *d = engine->device;
+    mutex_lock(engine->lock);
+    int64_t bytes = d->api->available_bytes ? d->api->available_bytes(d) : KILN_UNKNOWN;
+    mutex_unlock(engine->lock);
+    return bytes;
+}
+
 kiln_status engine_wait(kiln_engine *engine) {
     uint32_t fault = 0;
     TRY(engine->device->api->wait(engine->device, &fault));

@@ -75,7 +75,7 @@ const kiln_description *kiln_model_description(const kiln_model *model) {
 kiln_model_stats kiln_model_get_stats(kiln_model *model) {
     mutex_lock(model->engine->lock);
     kiln_model_stats stats = model->session.stats;
-    stats.device_bytes = store_bytes(&model->session.store);
+    store_measure(&model->session.store, &stats);
     mutex_unlock(model->engine->lock);
     return stats;
 }

@@ -15,7 +15,7 @@ typedef struct extent {
 
 typedef struct layout {
     extent *of_buffer;
-    size_t segment_bytes[MAX_SEGMENTS];
+    size_t segment_bytes[MAX_SEGMENTS], live_bytes;
 } layout;
 
 typedef LIST(extent) extents;
@@ -60,6 +60,10 @@ static layout lay_out(arena *a, const invocation *c, size_t limit) {
             memmove(&live.items[at + 1], &live.items[at], (size_t)(live.count - 1 - at) * sizeof *e);
             live.items[at] = *e;
         }
+        size_t live_bytes = 0;
+        EACH (e, live)
+            live_bytes += e->end - e->start;
+        l.live_bytes = MAX(l.live_bytes, live_bytes);
     }
     return l;
 }
@@ -83,6 +87,7 @@ static kiln_status reserve_scratch(plans *all, device_store *s, const layout *l)
             TRY(engine_allocate(s->engine, needed, &held->buffer));
         held->bytes = needed;
     }
+    s->live_bytes = MAX(s->live_bytes, l->live_bytes);
     return KILN_OK;
 }
 

@@ -22,13 +22,14 @@ void store_clear(device_store *s) {
     store_init(s, s->engine);
 }
 
-size_t store_bytes(const device_store *s) {
-    size_t bytes = 0;
+void store_measure(const device_store *s, kiln_model_stats *stats) {
+    stats->live_bytes = s->live_bytes;
+    stats->weight_bytes = 0;
     EACH (block, s->weight_blocks)
-        bytes += block->bytes;
+        stats->weight_bytes += block->bytes;
+    stats->device_bytes = stats->weight_bytes;
     for (int i = 0; i < MAX_SEGMENTS; i++)
-        bytes += s->scratch[i].bytes;
-    return bytes;
+        stats->device_bytes += s->scratch[i].bytes;
 }
 
 size_t buffer_bytes(const buffer *b, const int64_t *symbols) {

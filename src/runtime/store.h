@@ -14,12 +14,14 @@ typedef struct device_store {
     table kernels_by_name;
     LIST(kernel *) kernels;
     segment scratch[MAX_SEGMENTS]; /* runs take turns, so all plans use the same */
+    size_t live_bytes;             /* the most of it that a plan has needed at one time */
 } device_store;
 
 void store_init(device_store *s, kiln_engine *engine);
 /* Leaves it empty. */
 void store_clear(device_store *s);
-size_t store_bytes(const device_store *s);
+/* Fills in the counts of bytes. */
+void store_measure(const device_store *s, kiln_model_stats *stats);
 
 /* These two are called inside arena_try on `a`, which is the arena of the nodes or kernels. */
 

@@ -111,6 +111,7 @@ cuda_result cuMemHostAlloc(void **start, size_t bytes, UNUSED unsigned flags) {
 
 SIMPLE(cuMemHostGetDevicePointer, *address = (uintptr_t)start, cuda_address *address, void *start,
        UNUSED unsigned flags)
+SIMPLE(cuMemGetInfo, *available = (*total = MEMORY_BYTES) - guarded_bytes(), size_t *available, size_t *total)
 SIMPLE(cuMemFree, guarded_free((char *)address), cuda_address address)
 SIMPLE(cuMemFreeHost, guarded_free(start), void *start)
 

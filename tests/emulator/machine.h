@@ -125,4 +125,5 @@ static inline float widen(uint16_t x, bool bf16) {
 /* Poisoned memory whose end, rounded up to 16 bytes, touches a guard page. Null if there is none. */
 char *guarded_allocate(size_t bytes);
 void guarded_free(char *start);
+size_t guarded_bytes(void);
 bool guarded_holds(const char *start, size_t bytes);

@@ -57,3 +57,12 @@ bool guarded_holds(const char *start, size_t bytes) {
     pthread_mutex_unlock(&lock);
     return r;
 }
+
+size_t guarded_bytes(void) {
+    size_t bytes = 0;
+    pthread_mutex_lock(&lock);
+    for (const region *r = regions; r; r = r->next)
+        bytes += r->bytes;
+    pthread_mutex_unlock(&lock);
+    return bytes;
+}

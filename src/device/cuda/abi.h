@@ -91,6 +91,7 @@ typedef struct cuda_launch_config {
     X(cuStreamBeginCapture, "_v2", cuda_stream, unsigned)                                                    \
     X(cuStreamEndCapture, "", cuda_stream, cuda_graph *)                                                     \
     X(cuMemAlloc, "_v2", cuda_address *, size_t)                                                             \
+    X(cuMemGetInfo, "_v2", size_t *, size_t *)                                                               \
     X(cuMemFree, "_v2", cuda_address)                                                                        \
     X(cuMemHostAlloc, "", void **, size_t, unsigned)                                                         \
     X(cuMemHostGetDevicePointer, "_v2", cuda_address *, void *, unsigned)                                    \

@@ -123,6 +123,13 @@ static void cuda_release(device *d, void *buffer) {
     }
 }
 
+static int64_t cuda_available_bytes(device *d) {
+    size_t available = 0, total = 0;
+    kiln_status status =
+        IN_CONTEXT(cuda_of(d), cuda_check(cuda_driver.cuMemGetInfo(&available, &total), "count its memory"));
+    return status == KILN_OK ? (int64_t)available : KILN_UNKNOWN;
+}
+
 /* The stream does not wait for the default one, so copies go through it too. */
 static kiln_status finish_copy(const cuda_device *c, cuda_result queued) {
     TRY(cuda_check(queued, "copy between host and device"));
@@ -230,6 +237,7 @@ const device_api cuda_api = {
     .close = cuda_close,
     .allocate = cuda_allocate,
     .release = cuda_release,
+    .available_bytes = cuda_available_bytes,
     .write = cuda_write,
     .read = cuda_read,
     .copy = cuda_copy,
