@@ -52,6 +52,7 @@ MODELS = {
     "minilm-fp16": Model(minilm("model_fp16"), calls.embed, REDUCED),
     "minilm-q4": Model(minilm("model_q4"), calls.embed, REDUCED),
     "minilm-q4f16": Model(minilm("model_q4f16"), calls.embed, REDUCED),
+    "minilm-bnb4": Model(minilm("model_bnb4"), calls.embed, REDUCED),
     "minilm-quantized": minilm_in_bytes("model_quantized", small=True),
     "minilm-int8": minilm_in_bytes("model_int8"),
     "minilm-uint8": minilm_in_bytes("model_uint8"),
