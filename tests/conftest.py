@@ -76,3 +76,14 @@ def session(cache):
     yield open_session
     for each in opened:
         each.close()
+
+
+@pytest.fixture
+def load(session, tmp_path):
+    """Opens the model that a case of one node makes with these options."""
+
+    def open_case(case, device="cpu", **options):
+        (tmp_path / "model.onnx").write_bytes(case.model(**options).SerializeToString())
+        return session(tmp_path / "model.onnx", device)
+
+    return open_case

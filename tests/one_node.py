@@ -5,12 +5,42 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 MICROSOFT = "com.microsoft"
 # Batch, new tokens and past tokens.
 SIZES = [(2, 5, 3), (1, 1, 7), (3, 9, 0), (1, 18, 21)]
+
+
+@dataclass
+class Input:
+    dtype: object
+    shape: list  # of sizes, names and None
+
+
+def node_model(operator, operands, attributes, opset, outputs=1):
+    """An operand is an Input, a weight, or None where omitted. They are named x0, x1 and so on, and the
+    results y0, y1. The opset is 0 for com.microsoft."""
+    names = ["" if x is None else f"x{k}" for k, x in enumerate(operands)]
+    inputs, weights = [], []
+    for name, x in zip(names, operands, strict=True):
+        if isinstance(x, Input):
+            element = helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype))
+            inputs.append(helper.make_tensor_value_info(name, element, x.shape))
+        elif name:
+            weights.append(numpy_helper.from_array(np.asarray(x), name))
+    results = [f"y{k}" for k in range(outputs)]
+    node = helper.make_node(operator, names, results, domain="" if opset else MICROSOFT, **attributes)
+    graph = helper.make_graph([node], "test", inputs, [onnx.ValueInfoProto(name=y) for y in results], weights)
+    opsets = [helper.make_opsetid("", opset or 21), helper.make_opsetid(MICROSOFT, 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def onnx_runtime(model):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
 @dataclass
@@ -35,40 +65,29 @@ class Case:
         calls = [self.inputs(*sizes) for sizes in self.sizes]
         return [{f"x{k}": array(x) for k, x in enumerate(call) if x is not None} for call in calls]
 
-    def model(self, feeds):
+    def model(self, feeds=None):
         """An axis is symbolic if its size differs between the calls."""
-        inputs = []
-        for name, first in feeds[0].items():
+        feeds = feeds or self.feeds()
+
+        def described(name):
             axes = zip(*(feed[name].shape for feed in feeds), strict=True)
-            shape = [
-                sizes[0] if len(set(sizes)) == 1 else "_".join(map(str, ("n", *sizes))) for sizes in axes
-            ]
-            inputs.append(
-                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(first.dtype), shape)
-            )
-        names = ["" if x is None else f"x{k}" for k, x in enumerate(self.inputs(*self.sizes[0]))]
-        results = [f"y{k}" for k in range(self.outputs)]
-        node = helper.make_node(
-            self.operator, names, results, domain="" if self.opset else MICROSOFT, **self.attributes
-        )
-        outputs = [onnx.ValueInfoProto(name=name) for name in results]
+            shape = [each[0] if len(set(each)) == 1 else "_".join(map(str, ("n", *each))) for each in axes]
+            return Input(feeds[0][name].dtype, shape)
+
+        operands = [
+            None if x is None else described(f"x{k}") for k, x in enumerate(self.inputs(*self.sizes[0]))
+        ]
+        model = node_model(self.operator, operands, self.attributes, self.opset, self.outputs)
         if self.operator == "MultiHeadAttention":  # ONNX Runtime cannot infer the type of the scores
-            outputs[3:] = [
-                helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in results[3:]
-            ]
-        graph = helper.make_graph([node], "test", inputs, outputs)
-        opsets = [helper.make_opsetid("", self.opset or 21), helper.make_opsetid(MICROSOFT, 1)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+            for scores in model.graph.output[3:]:
+                scores.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+        return model
 
     def expected(self, feeds):
         feeds = [{k: x.astype(np.float32) if x.dtype.kind == "f" else x for k, x in f.items()} for f in feeds]
         if self.formula:
             return [self.formula(*feed.values()) for feed in feeds]
-        model = self.model(feeds)
-        if self.opset >= 23:
-            peer = ReferenceEvaluator(model)
-        else:
-            peer = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+        peer = (ReferenceEvaluator if self.opset >= 23 else onnx_runtime)(self.model(feeds))
         return [peer.run(None, feed) for feed in feeds]
 
 

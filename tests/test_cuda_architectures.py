@@ -30,7 +30,7 @@ def image_model(g):
     [
         (text_model, "fp16", {"gemm", "attention"}),
         (image_model, "bf16", {"gemm"}),
-        (image_model, "model", set()),
+        (image_model, "model", {"gemm"}),
     ],
     ids=["text-fp16", "image-bf16", "image-model"],
 )
@@ -44,5 +44,5 @@ def test_kernels_compile(tmp_path, architecture, model, precision, templates):
     assert done.returncode == 0, done.stderr
     cubins = list((tmp_path / "cubins").iterdir())
     assert all(cubin.read_bytes().startswith(b"\x7fELF") for cubin in cubins)
-    products = templates if templates and architecture >= 80 else {"tiled"}
+    products = templates if architecture >= 80 else {"tiled"}
     assert {cubin.name.split("_")[0] for cubin in cubins} - {"map"} == {"fold", *products}

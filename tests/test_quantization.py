@@ -4,14 +4,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from graphs import TEST_ALL
 from library import KilnError
+from one_node import Input, node_model, onnx_runtime
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-MICROSOFT = "com.microsoft"
 ROWS = [5, 2, 0, 19]
 random = np.random.default_rng(0)
 
@@ -63,38 +62,16 @@ class Case:
         return [{f"x{k}": x(rows) for k, x in enumerate(self.inputs) if callable(x)} for rows in self.rows]
 
     def model(self):
-        names = ["" if x is None else f"x{k}" for k, x in enumerate(self.inputs)]
-        inputs, weights = [], []
-        for name, x in zip(names, self.inputs, strict=True):
-            if callable(x):
-                shape = [a if a == b else None for a, b in zip(x(3).shape, x(64).shape, strict=True)]
-                element = helper.np_dtype_to_tensor_dtype(x(3).dtype)
-                inputs.append(helper.make_tensor_value_info(name, element, shape))
-            elif name:
-                weights.append(numpy_helper.from_array(np.asarray(x), name))
-        results = [f"y{k}" for k in range(self.outputs)]
-        domain = "" if self.opset else MICROSOFT
-        node = helper.make_node(self.operator, names, results, domain=domain, **self.attributes)
-        outputs = [onnx.ValueInfoProto(name=name) for name in results]
-        opsets = [helper.make_opsetid("", self.opset or 21), helper.make_opsetid(MICROSOFT, 1)]
-        graph = helper.make_graph([node], "test", inputs, outputs, weights)
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+        def described(x):
+            return Input(
+                x(3).dtype, [a if a == b else None for a, b in zip(x(3).shape, x(64).shape, strict=True)]
+            )
+
+        operands = [described(x) if callable(x) else x for x in self.inputs]
+        return node_model(self.operator, operands, self.attributes, self.opset, self.outputs)
 
     def peer(self):
-        if self.opset >= 21:
-            return ReferenceEvaluator(self.model())
-        return onnxruntime.InferenceSession(
-            self.model().SerializeToString(), providers=["CPUExecutionProvider"]
-        )
-
-
-@pytest.fixture
-def load(session, tmp_path):
-    def load(case, device="cpu"):
-        onnx.save(case.model(), tmp_path / "model.onnx")
-        return session(tmp_path / "model.onnx", device)
-
-    return load
+        return (ReferenceEvaluator if self.opset >= 21 else onnx_runtime)(self.model())
 
 
 def assert_same(got, expected, slack=0, relative=0):

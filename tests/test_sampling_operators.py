@@ -6,11 +6,10 @@ from itertools import product
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from graphs import TEST_ALL, assert_close, largest
 from library import KilnError
-from onnx import helper, numpy_helper
+from one_node import Input, node_model, onnx_runtime
 from onnx.reference import ReferenceEvaluator
 
 CALLS = [{"n": 2, "h": 6, "w": 10}, {"n": 1, "h": 9, "w": 4}, {"n": 3, "h": 14, "w": 21}]
@@ -35,9 +34,7 @@ class Fed:
 
 
 def by_runtime(model, feed):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)[0]
+    return onnx_runtime(model).run(None, feed)[0]
 
 
 def by_reference(model, feed):
@@ -64,22 +61,12 @@ class Case:
         return "-".join(map(str, (self.operator, self.opset, *self.attributes.values()))).replace(" ", "")
 
     def model(self):
-        names, inputs, weights = [], [], []
-        for k, each in enumerate(self.operands):
-            names.append("" if each is None else f"x{k}")
-            if isinstance(each, Fed):
-                element = helper.np_dtype_to_tensor_dtype(np.dtype(each.dtype))
-                inputs.append(helper.make_tensor_value_info(names[-1], element, each.shape))
-            elif each is not None:
-                array = np.asarray(each)
-                weights.append(
-                    numpy_helper.from_array(
-                        array.astype(np.float32) if array.dtype == float else array, names[-1]
-                    )
-                )
-        node = helper.make_node(self.operator, names, ["y"], **self.attributes)
-        graph = helper.make_graph([node], "test", inputs, [onnx.ValueInfoProto(name="y")], weights)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        def described(x):
+            if isinstance(x, Fed):
+                return Input(x.dtype, x.shape)
+            return np.asarray(x, np.float32) if np.asarray(x).dtype == float else x
+
+        return node_model(self.operator, list(map(described, self.operands)), self.attributes, self.opset)
 
     def feed(self, sizes):
         generator = np.random.default_rng(0)
@@ -346,15 +333,6 @@ RUNS = [
 ]
 
 
-@pytest.fixture
-def load(session, tmp_path):
-    def open_case(case, device="cpu"):
-        onnx.save(case.model(), tmp_path / "model.onnx")
-        return session(tmp_path / "model.onnx", device)
-
-    return open_case
-
-
 @pytest.mark.parametrize(("case", "device"), RUNS, indirect=["device"], ids=str)
 def test_operator(load, case, device):
     model = load(case, device)
@@ -362,7 +340,7 @@ def test_operator(load, case, device):
         feed = case.feed(sizes)
         expected = np.asarray(case.peer(case.model(), feed))
         assert_close(
-            model.run(feed)["y"], expected, case.tolerance * largest(expected), f"the result at {sizes}"
+            model.run(feed)["y0"], expected, case.tolerance * largest(expected), f"the result at {sizes}"
         )
 
 
@@ -388,7 +366,7 @@ def test_wild_coordinates_stay_inside_the_image(load, device, padding):
         Case("GridSample", np.ones((1, 1, 3, 4)) + np.eye(3, 4), (1, 1, 5, 2), padding_mode=padding), device
     )
     wild = np.float32([np.inf, -np.inf, 1e30, -3e9, np.nan])
-    y = model.run({"x1": np.repeat(wild, 2).reshape(1, 1, 5, 2)})["y"].ravel()
+    y = model.run({"x1": np.repeat(wild, 2).reshape(1, 1, 5, 2)})["y0"].ravel()
     assert np.isnan(y[4]) and set(y[:4]) <= ({0} if padding == "zeros" else {1, 2})
 
 

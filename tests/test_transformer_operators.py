@@ -5,20 +5,10 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import onnx
 import pytest
 from graphs import ROUNDING, TEST_ALL, assert_close, largest
 from library import KilnError
 from one_node import SIZES, Case, flags, integers
-
-
-@pytest.fixture
-def load(session, tmp_path):
-    def open_case(case, feeds, device):
-        onnx.save(case.model(feeds), tmp_path / "model.onnx")
-        return session(tmp_path / "model.onnx", device)
-
-    return open_case
 
 
 def compare(model, case, feeds, tolerance):
@@ -336,7 +326,7 @@ def test_operator(load, device, name):
     if device == "opencl" and not TEST_ALL and name not in SAMPLE:
         pytest.skip("only under KILN_TEST_ALL")
     feeds = CASES[name].feeds()
-    compare(load(CASES[name], feeds, device), CASES[name], feeds, 128 * ROUNDING["model"])
+    compare(load(CASES[name], device, feeds=feeds), CASES[name], feeds, 128 * ROUNDING["model"])
 
 
 @pytest.mark.parametrize("any_device", ["emulated", "cuda"], indirect=True)
@@ -345,7 +335,7 @@ def test_attention_is_one_kernel(load, kiln, tmp_path, any_device, name):
     """Maps may add biases, rotate and fill the cache beside it."""
     case = ATTENTIONS[name]
     feeds = case.feeds(np.float16)
-    compare(load(case, feeds, any_device), case, feeds, 8 * ROUNDING["fp16"])
+    compare(load(case, any_device, feeds=feeds), case, feeds, 8 * ROUNDING["fp16"])
     np.savez(tmp_path / "inputs.npz", **feeds[0])
     profile = kiln(
         "profile",
@@ -365,7 +355,7 @@ def test_growing_cache_compiles_once(load):
     case = group_query(tables, do_rotary=1)
     case.sizes = [(1, 1, past) for past in range(3, 12)]
     feeds = case.feeds()
-    model = load(case, feeds, "cpu")
+    model = load(case, "cpu", feeds=feeds)
     model.run(feeds[0])
     programs = model.programs
     compare(model, case, feeds, 128 * ROUNDING["model"])
@@ -384,7 +374,7 @@ def test_growing_cache_compiles_once(load):
 )
 def test_bad_data_is_refused(load, name, position, change, message):
     feeds = CASES[name].feeds()
-    model = load(CASES[name], feeds, "cpu")
+    model = load(CASES[name], "cpu", feeds=feeds)
     with pytest.raises(KilnError, match=message):
         model.run(feeds[0] | {f"x{position}": change(feeds[0][f"x{position}"])})
 
@@ -405,4 +395,4 @@ def test_bad_data_is_refused(load, name, position, change, message):
 def test_bad_model_is_refused(load, case, message):
     feeds = case.feeds()
     with pytest.raises(KilnError, match=message):
-        load(case, feeds, "cpu").run(feeds[0])
+        load(case, "cpu", feeds=feeds).run(feeds[0])

@@ -226,15 +226,6 @@ CASES = ORDERED | SCATTERS | SELECTIONS | LAYERS
 KERNEL_CASES = ["6 least of with_extremes", "fixed sort", "tuples add", "suppression", "gru both ways"]
 
 
-@pytest.fixture
-def load(session, tmp_path):
-    def open_case(case, device="cpu"):
-        onnx.save(case.model(case.feeds()), tmp_path / "model.onnx")
-        return session(tmp_path / "model.onnx", device)
-
-    return open_case
-
-
 def compare(got, expected):
     for k, wanted in enumerate(expected):
         result = got[f"y{k}"]
