@@ -74,7 +74,8 @@ LOOP = """g (int64 limit, float[1, 3] x, float stop) => (float[] grown, float[] 
     go = Constant<value = bool {1}>()
     w = Constant<value = float[3, 3] {1, 0, 0.5, 0, 1, 0, 0.25, 0, 1}>()
     bias = Abs(x)
-    grown, sums = Loop(limit, go, x) <body = b (int64 i, bool on, float[] rows) => (bool again, float[] more, float s) {
+    grown, sums = Loop(limit, go, x) <body = b (int64 i, bool on, float[] rows)
+            => (bool again, float[] more, float s) {
         moved = MatMul(bias, w)
         turn = Cast<to = 1>(i)
         row = Add(moved, turn)

@@ -1,4 +1,4 @@
-"""ONNX's own node cases: all on `cpu`, and a seeded sample on the other devices unless KILN_TEST_ALL is set."""
+"""ONNX's own node cases: all on `cpu`, and a seeded sample elsewhere unless KILN_TEST_ALL is set."""
 
 import os
 import random
