@@ -102,6 +102,7 @@ const command bench_command = {
     .summary = "Time single calls of a model, each with its wait",
     .details = "Inputs stay on the device. Those left out are random (integers: ones), and a free dimension\n"
                "left out is 1, unless another input has one of the same name.",
-    .takes = TAKES_DEVICE | TAKES_INPUTS | TAKES_SHAPES | TAKES_OUTPUT | TAKES_RUNS | TAKES_JSON,
+    .takes =
+        TAKES_DEVICE | TAKES_BUNDLE | TAKES_INPUTS | TAKES_SHAPES | TAKES_OUTPUT | TAKES_RUNS | TAKES_JSON,
     .run = bench,
 };

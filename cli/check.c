@@ -86,6 +86,6 @@ const command check_command = {
     .details =
         "A folder is searched for cases in ONNX's test-data layout. A model file runs on the device and\n"
         "on 'reference', with inputs as in 'kiln bench', and the first node that differs is named.",
-    .takes = TAKES_DEVICE | TAKES_INPUTS | TAKES_SHAPES | TAKES_TOLERANCES,
+    .takes = TAKES_DEVICE | TAKES_BUNDLE | TAKES_INPUTS | TAKES_SHAPES | TAKES_TOLERANCES,
     .run = check,
 };

@@ -21,6 +21,9 @@ typedef enum option_id {
     ATOL,
     L2,
     BUDGET,
+    NEW_BUNDLE,
+    BUNDLE,
+    TRACE,
     JSON,
     DEVICE,
     PRECISION,
@@ -47,6 +50,10 @@ static const struct {
     [ATOL] = {"--atol", "X", TAKES_TOLERANCES, "the absolute tolerance for stored outputs"},
     [L2] = {"--l2", "X", TAKES_TOLERANCES, "the relative L2 error allowed against the reference device"},
     [BUDGET] = {"--budget", "SECONDS", TAKES_TUNING, "how long to try schedules; the default is 20"},
+    [NEW_BUNDLE] = {"--bundle", "FILE", TAKES_TUNING,
+                    "write the kernels there, for sizes such as 1..8x32..512:32"},
+    [BUNDLE] = {"--bundle", "FILE", TAKES_BUNDLE, "take the kernels from a file that 'kiln tune' wrote"},
+    [TRACE] = {"--trace", "FILE.json", TAKES_TRACE, "write a trace that Perfetto opens"},
     [JSON] = {"--json", NULL, TAKES_JSON, "print JSON"},
     [DEVICE] = {"--device", "ID", TAKES_DEVICE, "auto (the default), or an id that 'kiln devices' lists"},
     [PRECISION] = {"--precision", "P", TAKES_DEVICE, "model (the default), tf32, fp16 or bf16"},
@@ -112,10 +119,33 @@ static bool parse_tolerance(const char *value, double *result) {
            failure("'%s' is not a number of 0 or more", value);
 }
 
-static bool parse_dims(const char *at, kiln_shape *shape) {
+/* SIZE, LEAST..MOST or LEAST..MOST:STEP. */
+static bool take_dimension(const char **at, named_shape *s, int axis) {
+    int64_t *most = &s->shape.dims[axis], *least = &s->least[axis], *step = &s->steps[axis];
+    if (!take_size(at, most))
+        return false;
+    if (!has_prefix(*at, ".."))
+        return true;
+    *least = *most;
+    *step = 1;
+    *at += 2;
+    if (!take_size(at, most))
+        return false;
+    if (**at == ':') {
+        ++*at;
+        if (!take_size(at, step) || *step == 0)
+            return false;
+    }
+    if (*most < *least)
+        return false;
+    *most -= (*most - *least) % *step;
+    return true;
+}
+
+static bool parse_dims(const char *at, named_shape *s) {
     while (*at) {
-        if (shape->rank == KILN_MAX_RANK || (shape->rank && *at++ != 'x') ||
-            !take_size(&at, &shape->dims[shape->rank++]))
+        if (s->shape.rank == KILN_MAX_RANK || (s->shape.rank && *at++ != 'x') ||
+            !take_dimension(&at, s, s->shape.rank++))
             return false;
     }
     return true;
@@ -123,12 +153,13 @@ static bool parse_dims(const char *at, kiln_shape *shape) {
 
 static bool add_shape(const char *value, options *o) {
     const char *equals = strrchr(value, '=');
-    kiln_shape shape = {0};
+    named_shape shape = {0};
     if (!equals || !parse_dims(equals + 1, &shape))
         return failure("'%s' is not of the form %s, with at most %d sizes", value, known[SHAPE].value,
                        KILN_MAX_RANK);
     o->shapes = must_exist(realloc(o->shapes, (o->shape_count + 1) * sizeof *o->shapes));
-    o->shapes[o->shape_count++] = (named_shape){formatted("%.*s", (int)(equals - value), value), shape};
+    shape.name = formatted("%.*s", (int)(equals - value), value);
+    o->shapes[o->shape_count++] = shape;
     return true;
 }
 
@@ -143,6 +174,12 @@ static bool apply(option_id id, const char *value, options *o) {
     case ATOL: return parse_tolerance(value, &o->atol);
     case L2: return parse_tolerance(value, &o->l2);
     case BUDGET: return parse_tolerance(value, &o->budget);
+    case NEW_BUNDLE: o->new_bundle = value; break;
+    case BUNDLE:
+        o->model.bundle = value;
+        o->engine.bundled = true;
+        break;
+    case TRACE: o->trace = value; break;
     case JSON: o->json = true; break;
     case DEVICE: o->engine.device = value; break;
     case CACHE: o->engine.cache = value; break;
@@ -169,9 +206,9 @@ static bool parse_option(const command *c, char ***at, options *o) {
     const char *argument = strcmp(**at, "-h") == 0 ? known[HELP].name : **at;
     size_t length = strcspn(argument, "="), id = 0;
     FREED char *name = formatted("%.*s", (int)length, argument);
-    while (id < LENGTH(known) && strcmp(name, known[id].name) != 0)
+    while (id < LENGTH(known) && (strcmp(name, known[id].name) != 0 || !takes(c, id)))
         id++;
-    if (id == LENGTH(known) || !takes(c, id))
+    if (id == LENGTH(known))
         return failure("'%s' has no option %s", c->name, name);
 
     const char *value = "";
@@ -194,8 +231,16 @@ static bool check_paths(const command *c, const words *paths) {
     return !c->operand || paths->count || failure("'%s' needs %s", c->name, c->operand);
 }
 
+static bool check_ranges(const options *o) {
+    for (size_t i = 0; i < o->shape_count && !o->new_bundle; i++)
+        for (int axis = 0; axis < o->shapes[i].shape.rank; axis++)
+            if (o->shapes[i].steps[axis])
+                return failure("only 'kiln tune --bundle' takes a range of sizes");
+    return true;
+}
+
 bool options_parse(const command *c, char **arguments, options *result) {
-    *result = (options){.rtol = NAN, .atol = NAN, .l2 = NAN};
+    *result = (options){.rtol = NAN, .atol = NAN, .l2 = NAN, .budget = NAN};
     bool only_paths = false;
     for (char **at = arguments; *at && !result->help; at++) {
         if (only_paths || **at != '-')
@@ -205,7 +250,7 @@ bool options_parse(const command *c, char **arguments, options *result) {
         else if (!parse_option(c, &at, result))
             return false;
     }
-    return result->help || check_paths(c, &result->paths);
+    return result->help || (check_paths(c, &result->paths) && check_ranges(result));
 }
 
 void options_free(options *o) {

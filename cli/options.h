@@ -8,6 +8,8 @@
 typedef struct named_shape {
     char *name;
     kiln_shape shape;
+    /* With ranges, `shape` has their upper ends. A step is 0 where the size is plain. */
+    int64_t least[KILN_MAX_RANK], steps[KILN_MAX_RANK];
 } named_shape;
 
 typedef struct options {
@@ -17,10 +19,11 @@ typedef struct options {
     words inputs; /* as typed: where a name ends depends on the model */
     size_t shape_count;
     named_shape *shapes;
-    const char *output;
-    size_t runs;           /* 0 unless given */
-    double rtol, atol, l2; /* NaN unless given */
-    double budget;         /* seconds; 0 unless given */
+    const char *output, *trace;
+    size_t runs;            /* 0 unless given */
+    double rtol, atol, l2;  /* NaN unless given */
+    double budget;          /* seconds; NaN unless given */
+    const char *new_bundle; /* that tune writes */
     bool json, verbose, help;
 } options;
 
@@ -34,6 +37,8 @@ enum {
     TAKES_TOLERANCES = 32,
     TAKES_JSON = 64,
     TAKES_TUNING = 128,
+    TAKES_BUNDLE = 256,
+    TAKES_TRACE = 512,
 };
 
 typedef struct command {

@@ -50,6 +50,6 @@ const command run_command = {
     .operand = "MODEL",
     .summary = "Run a model on inputs from files",
     .details = "Without --output, it prints the type, shape and first values of each output.",
-    .takes = TAKES_DEVICE | TAKES_INPUTS | TAKES_OUTPUT,
+    .takes = TAKES_DEVICE | TAKES_BUNDLE | TAKES_INPUTS | TAKES_OUTPUT,
     .run = run,
 };

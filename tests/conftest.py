@@ -25,19 +25,23 @@ def cache(tmp_path_factory):
     return tmp_path_factory.mktemp("cache")
 
 
+def command_line(arguments, cache, variables=None):
+    """Keywords for subprocess. The device "emulated" is `cuda` on the stand-in driver of tests/emulator."""
+    words = [str(argument) for argument in arguments]
+    environment = {**os.environ, "KILN_CACHE": str(cache)}
+    if "emulated" in words:
+        words[words.index("emulated")] = "cuda"
+        environment["LD_LIBRARY_PATH"] = str(BUILD / "emulator")
+    environment.update(variables or {})
+    return {"args": [BUILD / "kiln", *words], "env": environment, "text": True, "errors": "replace"}
+
+
 @pytest.fixture(scope="session")
 def kiln(cache):
-    """Runs the command. The device "emulated" is `cuda` on the stand-in driver of tests/emulator."""
+    """Runs the command."""
 
-    def run(*arguments, ok=True):
-        words = [str(argument) for argument in arguments]
-        environment = {**os.environ, "KILN_CACHE": str(cache)}
-        if "emulated" in words:
-            words[words.index("emulated")] = "cuda"
-            environment["LD_LIBRARY_PATH"] = str(BUILD / "emulator")
-        done = subprocess.run(
-            [BUILD / "kiln", *words], capture_output=True, text=True, errors="replace", env=environment
-        )
+    def run(*arguments, ok=True, variables=None):
+        done = subprocess.run(**command_line(arguments, cache, variables), capture_output=True)
         assert done.returncode in ((0,) if ok else (0, 1, 2)), done.stdout[-4000:] + done.stderr[-4000:]
         return done
 

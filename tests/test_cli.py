@@ -428,9 +428,34 @@ def test_profile(kiln, layer):
     assert sum(kernel["flops"] for kernel in kernels) == 2 * 64 * 3 * 4
     assert any("multiply" in kernel["nodes"] for kernel in kernels)
     _, titles, *rows, total = kiln(*arguments).stdout.splitlines()
-    assert titles.split() == ["µs", "share", "TFLOP/s", "GB/s", "kernel", "detail", "nodes"]
+    assert titles.split() == [
+        "µs",
+        "share",
+        "floor",
+        "of",
+        "floor",
+        "TFLOP/s",
+        "GB/s",
+        "kernel",
+        "detail",
+        "nodes",
+    ]
     assert all(kernel["name"] in row for kernel, row in zip(kernels, rows, strict=True))
     assert "total" in total
+    assert report["floor_us"] is None
+
+
+def test_profile_trace(kiln, layer):
+    arguments = ("profile", "m.onnx", *CPU, "--shape", "x=64x3")
+    kernels = json.loads(kiln(*arguments, "--json", "--trace", "t.json").stdout)["kernels"]
+    slices = [event for event in json.loads(Path("t.json").read_text())["traceEvents"] if event["ph"] == "X"]
+    assert [event["args"] for event in slices] == [pytest.approx(kernel) for kernel in kernels]
+    end = 0
+    for event, kernel in zip(slices, kernels, strict=True):
+        assert (event["name"], event["ts"]) == (kernel["name"], end)
+        assert event["dur"] == pytest.approx(kernel["microseconds"], abs=0.07)
+        end += event["dur"]
+    assert "cannot write nowhere/t.json" in kiln(*arguments, "--trace", "nowhere/t.json", ok=False).stderr
 
 
 # ---- check ----

@@ -116,7 +116,7 @@ typedef struct kiln_device_list {
     size_t count;
     kiln_device_info *devices;
     size_t note_count;
-    char **notes; /* for each API that offers no device: why, and what to install */
+    char **notes; /* for each API that lacks devices or its compiler: why, and what to install */
 } kiln_device_list;
 
 KILN_API kiln_status kiln_device_list_create(kiln_device_list **list);
@@ -147,6 +147,8 @@ typedef struct kiln_engine_options {
     /* A folder that receives the source of each generated kernel. */
     const char *sources_dumps_dir;
     kiln_tier tier;
+    /* Models will come with bundles, so "auto" may take a CUDA device though NVRTC is missing. */
+    bool bundled;
     /* Called with one line for each event, by one thread at a time. It must not call into Kiln. */
     void (*log)(void *log_data, kiln_log_level level, const char *line);
     void *log_data;
@@ -251,6 +253,9 @@ typedef struct kiln_model_options {
     bool fixed_shapes;
     /* For a model loaded from memory: the folder that holds its external data. */
     const char *data_folder;
+    /* A file from kiln_model_bundle. Kernels that it lacks are compiled, and a run fails if they cannot be.
+     * It holds machine code, so trust it as you would a library. */
+    const char *bundle;
 } kiln_model_options;
 
 /* The file and its external data are mapped, and must not change until the model is freed. */
@@ -297,6 +302,9 @@ typedef struct kiln_kernel_profile {
     double microseconds; /* what it adds to a run */
     double flops;        /* of its products */
     double bytes;        /* the least it must read and write */
+    /* The time of those at the device's peak rates, plus that of starting a kernel; KILN_UNKNOWN where the
+     * driver does not tell the rates. */
+    double floor_microseconds;
 } kiln_kernel_profile;
 
 typedef struct kiln_profile {
@@ -329,9 +337,41 @@ typedef struct kiln_tune_options {
 } kiln_tune_options;
 
 /* Tries other schedules for the kernels of a run on these inputs, checks each one's result, and keeps the
- * fastest in the engine's cache, where later runs and processes find them. The inputs are only read. */
+ * fastest in the engine's cache, where later runs and processes find them. The inputs are only read. The
+ * model must have been loaded without a bundle. */
 KILN_API kiln_status kiln_model_tune(kiln_model *model, const kiln_binding *inputs, size_t input_count,
                                      const kiln_tune_options *options);
+
+/* ---- Bundles: a model's compiled kernels in one file ---- */
+
+/* The sizes that a free dimension may have. Dimensions that have its name, and its size in the given inputs,
+ * follow it. */
+typedef struct kiln_size_range {
+    const char *input;
+    int axis;
+    int64_t least, most;
+    int64_t step; /* the default is 1 */
+} kiln_size_range;
+
+typedef struct kiln_bundle_options {
+    const kiln_size_range *ranges; /* other dimensions are as in the given inputs */
+    size_t range_count;
+} kiln_bundle_options;
+
+typedef struct kiln_bundle_stats {
+    size_t shapes;         /* combinations of sizes that it serves */
+    size_t refused_shapes; /* those in the ranges that the model itself does not take */
+    size_t programs, kernels, bytes;
+    /* The model has loops, or shapes or branches that depend on data. From the first of those on, the bundle
+     * holds only the kernels that the given inputs led to. */
+    bool depends_on_data;
+} kiln_bundle_stats;
+
+/* Writes the kernels of a run for all the model's outputs, on inputs like these with any sizes in the ranges.
+ * Their schedules are the tuned ones where the cache has any. It runs the model once; `stats` may be null. */
+KILN_API kiln_status kiln_model_bundle(kiln_model *model, const kiln_binding *inputs, size_t input_count,
+                                       const kiln_bundle_options *options, const char *path,
+                                       kiln_bundle_stats *stats);
 
 #ifdef __cplusplus
 }

@@ -15,6 +15,8 @@ kiln_status file_map(const char *path, mapped_file *file);
 void file_unmap(mapped_file *file);
 /* Readers see the old file or the whole new one, never a part. Private to the user. */
 kiln_status file_replace(const char *path, const void *bytes, size_t size);
+/* Lets every user read it. */
+kiln_status file_share(const char *path);
 /* With its parents; private to the user. One that exists is no failure. */
 kiln_status folder_create(const char *path);
 /* Absolute, with links followed; null if nothing is there. */

@@ -80,6 +80,10 @@ kiln_status file_replace(const char *path, const void *bytes, size_t size) {
     return status;
 }
 
+kiln_status file_share(const char *path) {
+    return chmod(path, S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH) ? fail_errno("share", path) : KILN_OK;
+}
+
 static bool is_folder(const char *path) {
     struct stat info;
     return !stat(path, &info) && S_ISDIR(info.st_mode);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "device/cuda/gpu.h"
 #include "device/device.h"
 #include "device/opencl/discover.h"
 
@@ -13,11 +14,13 @@ typedef struct api_entry {
     bool gpu;
     /* Null if the API's devices compare by their cores alone. */
     bool (*is_integrated)(int index);
+    /* Null if a device always comes with its compiler. */
+    kiln_status (*check_compiler)(int index);
 } api_entry;
 
 /* In the order that "auto" tries them. */
 static const api_entry apis[] = {
-    {.api = &cuda_api, .gpu = true},
+    {.api = &cuda_api, .gpu = true, .check_compiler = cuda_check_compiler},
     {.api = &opencl_api, .gpu = true, .is_integrated = opencl_is_integrated},
     {.api = &cpu_api},
     {.api = &reference_api},
@@ -54,6 +57,10 @@ static kiln_device_list list_all(arena *a) {
             PUSH(a, notes, failure_note(a, apis[i].api));
             continue;
         }
+        if (apis[i].check_compiler && apis[i].check_compiler(0) != KILN_OK)
+            PUSH(a, notes,
+                 arena_format(a, "%s. Until then it runs only models with bundles",
+                              failure_note(a, apis[i].api)));
         EACH (info, infos)
             PUSH(a, all, *info);
     }
@@ -129,6 +136,12 @@ static kiln_status open_in(request *r, const api_entry *entry, int index) {
                     infos.count == 1 ? "" : "s");
     if (index == PREFERRED_HARDWARE && infos.items[chosen].software)
         return fail(KILN_ERROR_DEVICE, "its devices are software; install a GPU's driver");
+    if (entry->check_compiler && !r->services->bundled) {
+        /* A device that was asked for by name may yet be given bundles. */
+        kiln_status status = entry->check_compiler(chosen);
+        if (status != KILN_OK && index == PREFERRED_HARDWARE)
+            return status;
+    }
     device *d = NULL;
     TRY(entry->api->open(chosen, r->services, &d));
     d->api = entry->api;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/os.h"
+#include "device/cache.h"
 #include "device/target.h"
 
 /* A kernel's source is one whole translation unit whose entry point is `name`. Sources of one dialect can be
@@ -23,6 +24,7 @@ typedef struct kernel {
     int threads;         /* in a work group, along x */
     int cluster;         /* work groups in a cluster, along x; 1 for none */
     size_t shared_bytes; /* asked for at launch, beyond what the source declares */
+    binary image;        /* if not null, what `compile` made of it, to be loaded in place of the source */
     void *handle;        /* the device's, set by `build` */
 } kernel;
 
@@ -59,12 +61,19 @@ typedef struct device_services {
     pool *pool;
     const char *cache; /* the folder for compiled kernels, or null */
     kiln_tier tier;
+    bool bundled; /* a compiler may never be needed */
     void (*log)(void *log_data, kiln_log_level level, const char *line);
     void *log_data;
 } device_services;
 
 /* From the calling thread only, not from the pool's. */
 PRINTF(3, 4) void device_log(const device_services *services, kiln_log_level level, const char *format, ...);
+
+/* What no kernel can beat. All are 0 if they are unknown. */
+typedef struct peaks {
+    double bytes, flops16, flops32; /* in a microsecond: of memory, and of products of floats of that width */
+    double step, launch;            /* microseconds: for a kernel that waits for the last, and for a run */
+} peaks;
 
 typedef struct device_api device_api;
 
@@ -74,7 +83,10 @@ typedef struct device {
     const device_services *services;
     kiln_device_info info;
     uint64_t driver; /* differs between versions of the driver */
+    /* Equal for devices that can load each other's images, whatever their drivers; it names the flags too. */
+    char architecture[384];
     target target;
+    peaks peaks;
     /* One 32-bit word, zero until a kernel that meets a bad index writes to it. */
     binding fault;
 } device;
@@ -104,6 +116,8 @@ struct device_api {
 
     /* Sets each kernel's handle, from the cache or by compiling them side by side. Sets none if it fails. */
     kiln_status (*build)(device *d, kernel *const *kernels, int count);
+    /* Makes an image of each kernel, which the caller frees, after a failure too. Null for DIALECT_HOST. */
+    kiln_status (*compile)(device *d, kernel *const *kernels, int count, binary *images);
     /* Safe while queued work uses the kernel. */
     void (*unbuild)(device *d, kernel *k);
 

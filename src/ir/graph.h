@@ -104,6 +104,9 @@ expr graph_symbol(graph *g, int64_t hint, int64_t lo, int64_t hi);
 int64_t graph_hint(expr e);
 /* Whether a uniform condition holds; guarded. */
 bool graph_decide(expr condition);
+/* Whether e >= least, for a requirement that later guards will imply. Guarded only where it fails, so that
+ * the guards of a refused call describe only calls that are refused. */
+bool graph_reaches(expr e, int least);
 /* The value of a uniform index; guarded, so each other value compiles anew. */
 int64_t graph_fix(expr e);
 /* A uniform index in the form that a dimension takes: 0, or a product that is at least 1. Fails if negative.

@@ -35,6 +35,13 @@ bool graph_decide(expr condition) {
     return holds;
 }
 
+bool graph_reaches(expr e, int least) {
+    if (graph_hint(e) >= least)
+        return true;
+    graph_decide(ex_lt(e, ex_like(e, least)));
+    return false;
+}
+
 int64_t graph_fix(expr e) {
     int64_t value = graph_hint(e);
     if (!ex_is_constant(e)) /* the ends of int64 are too large to compare */
@@ -59,7 +66,7 @@ expr graph_size(expr e) {
     if (is_plain_size(e))
         return e;
     int64_t hint = graph_hint(e);
-    if (hint < 0)
+    if (!graph_reaches(e, 0))
         graph_fail(g, KILN_ERROR_MODEL, "a size comes out as %" PRId64, hint);
     if (hint == 0)
         return ex_index(g, graph_fix(e));

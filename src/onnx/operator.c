@@ -207,7 +207,7 @@ expr call_bounded(call *c, expr value, const char *what) {
 }
 
 expr call_size(call *c, expr value, const char *what) {
-    REQUIRE(c, graph_hint(value) >= 0, "'%s' holds %" PRId64 ", but must not be negative", what,
+    REQUIRE(c, graph_reaches(value, 0), "'%s' holds %" PRId64 ", but must not be negative", what,
             graph_hint(value));
     return graph_size(call_bounded(c, value, what));
 }

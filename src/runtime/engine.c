@@ -24,8 +24,11 @@ static void set_up(void *data) {
     arena *a = &e->arena;
     if ((unsigned)o->tier > KILN_TIER_PORTABLE)
         arena_fail(a, KILN_ERROR_ARGUMENT, "%d is not a kiln_tier", (int)o->tier);
-    e->services = (device_services){
-        .cache = cache_folder(a, o->cache), .tier = o->tier, .log = o->log, .log_data = o->log_data};
+    e->services = (device_services){.cache = cache_folder(a, o->cache),
+                                    .tier = o->tier,
+                                    .bundled = o->bundled,
+                                    .log = o->log,
+                                    .log_data = o->log_data};
     if (o->sources_dumps_dir) {
         e->dump_folder = arena_format(a, "%s", o->sources_dumps_dir);
         arena_check(a, folder_create(e->dump_folder));

@@ -17,6 +17,11 @@ static void check_support(void *data) {
         arena_fail(a, KILN_ERROR_UNSUPPORTED, "the model needs what Kiln does not support:%s", all.chars);
 }
 
+static void open_bundle(void *data) {
+    kiln_model *m = data;
+    store_open_bundle(&m->session.store, &m->file.arena, m->session.options.bundle);
+}
+
 /* From `path`, or else from `bytes`. */
 static kiln_status load(kiln_engine *engine, const char *path, const void *bytes, size_t size,
                         const kiln_model_options *options, kiln_model **model) {
@@ -35,9 +40,14 @@ static kiln_status load(kiln_engine *engine, const char *path, const void *bytes
     store_init(&m->session.store, engine);
     kiln_status status = path ? onnx_model_read_file(&m->file, path)
                               : onnx_model_read_memory(&m->file, bytes, size, m->session.options.data_folder);
-    m->session.options.data_folder = NULL; /* the caller's */
     if (status == KILN_OK)
         status = arena_try(&m->file.arena, check_support, m);
+    if (status == KILN_OK && m->session.options.bundle) {
+        mutex_lock(engine->lock); /* for the log */
+        status = arena_try(&m->file.arena, open_bundle, m);
+        mutex_unlock(engine->lock);
+    }
+    m->session.options.data_folder = m->session.options.bundle = NULL; /* the caller's */
     if (status == KILN_OK)
         *model = m;
     else

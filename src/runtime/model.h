@@ -24,6 +24,11 @@ struct kiln_model {
 
 /* Frees all but the first `kept` entries. */
 void model_drop_entries(kiln_model *m, int kept);
+/* Frees all entries, so that the next run compiles anew. Takes the engine's lock. */
+void model_forget(kiln_model *m);
 /* kiln_model_run, with an observer that may be null. Takes the engine's lock. */
 kiln_status model_run(kiln_model *m, const kiln_binding *inputs, size_t input_count, kiln_binding *outputs,
                       size_t output_count, const observer *watcher);
+/* The same for all of the model's outputs, which it drops. */
+kiln_status model_observe(kiln_model *m, const kiln_binding *inputs, size_t input_count,
+                          const observer *watcher);

@@ -83,6 +83,15 @@ typedef struct stage {
     expr goes_on;
 } stage;
 
+/* The symbols that a call's first stage is traced with, in place of the call's own. */
+typedef struct guide {
+    const coverage *coverage; /* null for none */
+    const int64_t *symbols;
+} guide;
+
+/* Traces and compiles the first stage into `made`, which starts zeroed, and runs nothing. The graph has its
+ * guards even if this fails. */
+kiln_status trace_first_stage(frame *f, guide g, trace *made, const stage **first);
 /* Traces the rest of the call, running each stage as it is made. */
 kiln_status trace_rest(frame *f);
 /* Adds the stage to the frame's path, and runs it. */
@@ -91,6 +100,8 @@ kiln_status stage_run(frame *f, stage *s);
 void stages_free(stage *first, session *s);
 /* Where the stages that may come next in the call are listed. */
 stage **frame_choices(const frame *f);
+
+enum { VALUE_SYMBOLS = 3 }; /* a value's kind, type, and rank or length, which come before its sizes */
 
 /* These are called inside arena_try on the frame's arena. */
 void frame_push(frame *f, kiln_tensor *value);

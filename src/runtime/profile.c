@@ -96,6 +96,15 @@ static kiln_kernel_profile describe_step(arena *a, const step *s, const dispatch
     return k;
 }
 
+static double floor_of(const peaks *most, const plan *p, int number, const kiln_kernel_profile *k) {
+    if (most->bytes == 0)
+        return KILN_UNKNOWN;
+    const step *s = &p->call.program->steps[number];
+    double rate = type_bytes(s->group->operands) > 2 ? most->flops32 : most->flops16;
+    int waits = p->starts[number + 1] - p->starts[number] - s->independent;
+    return MAX(k->bytes / most->bytes, k->flops / rate) + waits * most->step + (number ? 0 : most->launch);
+}
+
 static void measure(void *data) {
     profiler *m = data;
     kiln_engine *engine = m->model->engine;
@@ -113,6 +122,7 @@ static void measure(void *data) {
         kiln_kernel_profile k =
             describe_step(a, &p->call.program->steps[i], &p->dispatches[p->starts[i]], p->call.symbols);
         k.microseconds = MAX(0, time - before);
+        k.floor_microseconds = floor_of(&engine->device->peaks, p, i, &k);
         before = overlapping ? MAX(time, before) : 0;
         PUSH(a, m->kernels, k);
     }

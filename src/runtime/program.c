@@ -27,20 +27,21 @@ static bool is_independent(const group *gr, const step *before) {
 }
 
 /* A choice that tuning made stands only if it still gives the very kernel that was timed. */
-static void generate_step(kiln_engine *engine, step *s) {
-    const target *t = &engine->device->target;
+static void generate_step(const device_store *shared, step *s) {
+    const target *t = &shared->target;
     candidates list = list_schedules(s->group, t);
     s->schedule = list.items[0].schedule;
     s->code = generate_kernel(s->group, t, &s->schedule, s->independent);
     s->key = s->code.kernel.name;
     tuned choice;
-    if (!tuned_load(engine, s->key, &choice))
+    if (!tuned_load(shared, s->key, &choice))
         return;
     EACH (each, list) {
         if (memcmp(&each->schedule, &choice.schedule, sizeof(schedule)) != 0)
             continue;
         generated code = generate_kernel(s->group, t, &each->schedule, s->independent);
-        if (hash_string(code.kernel.name) == choice.kernel) {
+        tuned now = tuned_choice(&each->schedule, code.kernel.name);
+        if (memcmp(&now, &choice, sizeof now) == 0) {
             s->schedule = each->schedule;
             s->code = code;
         }
@@ -68,7 +69,7 @@ static void build_steps(device_store *shared, program *p) {
         *s = twin ? *twin : (step){.twin = i, .independent = independent};
         s->group = gr;
         if (!twin) {
-            generate_step(shared->engine, s);
+            generate_step(shared, s);
             table_set_named(&first_of, work, s);
         }
         kernels[i] = &s->code.kernel;
@@ -110,8 +111,7 @@ program *program_compile(device_store *s, graph *g, const node *const *outputs, 
     program *p = NEW(g->arena, program, 1);
     p->graph = g;
     p->output_count = count;
-    p->fusion = fuse(g, outputs, count,
-                     &(fuse_options){.target = &s->engine->device->target, .precision = precision});
+    p->fusion = fuse(g, outputs, count, &(fuse_options){.target = &s->target, .precision = precision});
     build_steps(s, p);
     p->weights = NEW(g->arena, binding, p->fusion.buffers.count);
     store_weights(s, g->arena, p->fusion.buffers.items, p->fusion.buffers.count, p->weights);

@@ -76,10 +76,14 @@ void plans_drop(plans *all, device *d, const program *of);
  */
 kiln_status plan_run(plan *p, device *d);
 
+struct frame;
+
 /* Something that is done with each of a run's plans, once that has been queued. It may run the plan again. */
 typedef struct observer {
     kiln_status (*visit)(void *data, const plan *p);
     void *data;
+    /* It is first shown the model's frame, which holds the inputs. Either function may be null. */
+    kiln_status (*begin)(void *data, const struct frame *f);
 } observer;
 
 /* Sets `*microseconds` to the time of one launch or replay, with its wait. */

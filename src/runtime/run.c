@@ -144,6 +144,12 @@ void model_drop_entries(kiln_model *m, int kept) {
     }
 }
 
+void model_forget(kiln_model *m) {
+    mutex_lock(m->engine->lock);
+    model_drop_entries(m, 0);
+    mutex_unlock(m->engine->lock);
+}
+
 static void find_entry(run *r) {
     kiln_model *m = r->model;
     entry **link = &m->entries;
@@ -215,6 +221,21 @@ kiln_status model_run(kiln_model *m, const kiln_binding *inputs, size_t input_co
     tensor_release(r.entropy);
     arena_reset(r.arena);
     mutex_unlock(m->engine->lock);
+    return status;
+}
+
+kiln_status model_observe(kiln_model *m, const kiln_binding *inputs, size_t input_count,
+                          const observer *watcher) {
+    size_t count = m->description.output_count;
+    kiln_binding *outputs = calloc(count + 1, sizeof *outputs);
+    if (!outputs)
+        return fail_memory();
+    for (size_t i = 0; i < count; i++)
+        outputs[i].name = m->description.outputs[i].name;
+    kiln_status status = model_run(m, inputs, input_count, outputs, count, watcher);
+    for (size_t i = 0; i < count; i++)
+        kiln_tensor_free(outputs[i].tensor);
+    free(outputs);
     return status;
 }
 

@@ -73,7 +73,7 @@ static void run_program(frame *f, const stage *s) {
     arena_check(f->arena, plans_get(&shared->plans, &shared->store, &c, &p));
     arena_check(f->arena, plan_run(p, engine->device));
     shared->stats.kernels += (size_t)p->count;
-    if (f->observer)
+    if (f->observer && f->observer->visit)
         arena_check(f->arena, f->observer->visit(f->observer->data, p));
 }
 
@@ -191,6 +191,8 @@ static void go_through(void *data) {
         push_symbol(f, c->turn);
     for (int i = 0; i < f->procedure->recipe->input_count; i++)
         frame_push(f, c->inputs[i]);
+    if (f->observer && f->observer->begin && !f->procedure->is_body)
+        arena_check(f->arena, f->observer->begin(f->observer->data, f));
     while (!f->outputs) {
         stage *s = choose(f);
         arena_check(f->arena, s ? stage_run(f, s) : trace_rest(f));

@@ -6,7 +6,24 @@
 #include "runtime/fold.h"
 
 void store_init(device_store *s, kiln_engine *engine) {
-    *s = (device_store){.engine = engine, .weights.arena = &s->arena, .kernels_by_name.arena = &s->arena};
+    *s = (device_store){.engine = engine,
+                        .target = engine->device->target,
+                        .weights.arena = &s->arena,
+                        .kernels_by_name.arena = &s->arena};
+}
+
+/* The count of cores only steers choices: any kernel gives right results on any number of them. */
+static void adopt(device_store *s, bundle b) {
+    s->bundle = b;
+    s->target.cores = b.cores ? b.cores : s->target.cores;
+}
+
+void store_open_bundle(device_store *s, arena *a, const char *path) {
+    const device *d = s->engine->device;
+    adopt(s, bundle_read(a, path, d));
+    if (!s->bundle.cores)
+        device_log(d->services, KILN_LOG_ADVICE, "the bundle %s is of no use on %s (%s): it was made by %s",
+                   path, d->info.id, d->info.name, s->bundle.about);
 }
 
 void store_clear(device_store *s) {
@@ -19,7 +36,9 @@ void store_clear(device_store *s) {
     for (int i = 0; i < MAX_SEGMENTS; i++)
         engine_release(s->engine, s->scratch[i].buffer);
     arena_free(&s->arena);
+    bundle kept = s->bundle;
     store_init(s, s->engine);
+    adopt(s, kept);
 }
 
 void store_measure(const device_store *s, kiln_model_stats *stats) {
@@ -108,6 +127,8 @@ static void add_weights(void *data) {
 }
 
 void store_weights(device_store *s, arena *a, buffer *const *buffers, int count, binding *places) {
+    if (s->is_draft)
+        return;
     for (int i = 0; i < count; i++) {
         const binding *known = buffers[i]->role == BUFFER_CONSTANT
                                    ? table_get_named(&s->weights, weight_key(a, buffers[i]))
@@ -124,6 +145,35 @@ static void dump_source(device_store *s, const kernel *k) {
     const char *suffix = s->engine->device->target.dialect == DIALECT_CUDA ? "cu" : "cl";
     const char *path = arena_format(&s->arena, "%s/%s.%s", s->engine->dump_folder, k->name, suffix);
     arena_check(&s->arena, file_replace(path, k->source, strlen(k->source)));
+}
+
+/* What the bundle lacks is compiled, and so is what the driver will not load. */
+static kiln_status build_with_bundle(device_store *s, kernel *const *kernels, int count) {
+    device *d = s->engine->device;
+    int missing = 0;
+    for (int i = 0; i < count; i++) {
+        kernels[i]->image = bundle_find(&s->bundle, BUNDLE_KERNEL, kernels[i]->source);
+        missing += !kernels[i]->image.bytes;
+    }
+    device_log(d->services, KILN_LOG_DETAIL, "found %d of %d kernels in the bundle", count - missing, count);
+    kiln_status status = d->api->build(d, kernels, count);
+    if (status == KILN_OK)
+        return status;
+    const char *why = arena_format(&s->arena, "%s", kiln_error_message());
+    for (int i = 0; i < count; i++)
+        kernels[i]->image = (binary){0};
+    if (missing < count && d->api->build(d, kernels, count) == KILN_OK) {
+        device_log(d->services, KILN_LOG_ADVICE, "compiled what the bundle %s holds, since %s",
+                   s->bundle.path, why);
+        return KILN_OK;
+    }
+    if (!missing)
+        return fail(status, "the kernels of the bundle %s cannot be loaded (%s), nor compiled: %s",
+                    s->bundle.path, why, kiln_error_message());
+    return fail(
+        status,
+        "the bundle %s lacks %d of this run's kernels, and they cannot be compiled: %s. It was made by %s",
+        s->bundle.path, missing, why, s->bundle.about);
 }
 
 static void add_kernels(void *data) {
@@ -150,9 +200,11 @@ static void add_kernels(void *data) {
     }
     device *d = s->engine->device;
     if (unbuilt.count)
-        arena_check(&s->arena, d->api->build(d, unbuilt.items, unbuilt.count));
+        arena_check(&s->arena, s->bundle.path ? build_with_bundle(s, unbuilt.items, unbuilt.count)
+                                              : d->api->build(d, unbuilt.items, unbuilt.count));
 }
 
 void store_kernels(device_store *s, arena *a, const kernel **kernels, int count) {
-    arena_check(a, arena_try(&s->arena, add_kernels, &(request){s, NULL, kernels, count, NULL}));
+    if (!s->is_draft)
+        arena_check(a, arena_try(&s->arena, add_kernels, &(request){s, NULL, kernels, count, NULL}));
 }

@@ -2,12 +2,16 @@
 #pragma once
 
 #include "ir/group.h"
+#include "runtime/bundle.h"
 #include "runtime/engine.h"
 
 enum { BUFFER_ALIGNMENT = 256, MAX_SEGMENTS = 64 };
 
 typedef struct device_store {
     kiln_engine *engine;
+    bundle bundle;
+    target target; /* the device's, with the cores that the bundle was made for */
+    bool is_draft; /* programs are wanted only for their source, so it builds and uploads nothing */
     arena arena;
     LIST(segment) weight_blocks;
     table weights; /* bindings, by their node's hash as text */
@@ -18,7 +22,9 @@ typedef struct device_store {
 } device_store;
 
 void store_init(device_store *s, kiln_engine *engine);
-/* Leaves it empty. */
+/* Called inside arena_try on `a`, which must outlive the store. */
+void store_open_bundle(device_store *s, arena *a, const char *path);
+/* Leaves it empty, but for its bundle. */
 void store_clear(device_store *s);
 /* Fills in the counts of bytes. */
 void store_measure(const device_store *s, kiln_model_stats *stats);

@@ -18,6 +18,8 @@ typedef struct tracing {
     int guard_count;  /* those that belong to earlier stages */
     stage **choices;  /* where the first new stage will be listed */
     stage *first, *last;
+    guide guide;     /* until the first stage is made */
+    bool ends_early; /* after the first stage, which is not run */
 } tracing;
 
 static bool is_repeating(const tracing *t) {
@@ -27,7 +29,7 @@ static bool is_repeating(const tracing *t) {
 /* ---- Values that come into the graph ---- */
 
 static int64_t next_value(const tracing *t) {
-    return t->frame->symbols.items[t->trace->graph->hints.count];
+    return (t->guide.coverage ? t->guide.symbols : t->frame->symbols.items)[t->trace->graph->hints.count];
 }
 
 /* The frame's next symbol. It is a literal if it lies outside [least, MAX_SYMBOL_VALUE]. */
@@ -47,6 +49,8 @@ static bool has_never_changed(const tracing *t) {
     int number = t->trace->graph->hints.count;
     if (is_repeating(t))
         return t->frame->path.items[t->depth]->trace->literal.items[number];
+    if (t->guide.coverage)
+        return t->guide.coverage->symbols.items[number].range == FIXED;
     for (const stage *other = t->first ? NULL : *t->choices; other; other = other->next)
         if (number < other->end_symbol && (!other->trace->literal.items[number] ||
                                            other->trace->graph->hints.items[number] != next_value(t)))
@@ -163,6 +167,19 @@ static void append(tracing *t, stage *s) {
     t->last = s;
 }
 
+/* What follows the first stage must agree with the data, and so is traced with the call's own sizes. */
+static void leave_guide(tracing *t, stage *s) {
+    graph *g = t->trace->graph;
+    const int64_t *own = t->frame->symbols.items;
+    if (t->ends_early)
+        t->first = s;
+    if (t->ends_early || !graph_guards_hold(g, own))
+        arena_fail(g->arena, KILN_ERROR_UNSUPPORTED, "the stage is not to be run");
+    for (int i = 0; i < g->hints.count; i++)
+        g->hints.items[i] = own[i];
+    t->guide = (guide){0};
+}
+
 /* Ends the stage that has been built since the last, with `values` as its outlets. */
 static void cut(tracing *t, stage prototype, const node *const *values, int count, const nodes *live) {
     graph *g = t->trace->graph;
@@ -181,6 +198,8 @@ static void cut(tracing *t, stage prototype, const node *const *values, int coun
             s->program =
                 program_compile(&shared->store, g, computed.items, computed.count, shared->options.precision);
         g->origin = origin;
+        if (t->guide.coverage)
+            leave_guide(t, s);
         s->trace = t->trace;
         s->first_guard = t->guard_count;
         s->end_guard = g->guards.count;
@@ -251,12 +270,19 @@ static void list_first(stage **choices, stage *s, session *shared) {
     *choices = NULL;
 }
 
-kiln_status trace_rest(frame *f) {
+kiln_status trace_first_stage(frame *f, guide g, trace *made, const stage **first) {
+    tracing t = {{NULL, read_back, run_loop}, f, made, .guide = g, .ends_early = true};
+    kiln_status status = arena_try(&made->arena, build, &t);
+    *first = t.first;
+    return t.first ? KILN_OK : status;
+}
+
+static kiln_status trace_with(frame *f, guide g) {
     session *shared = f->session;
     trace *made = calloc(1, sizeof *made);
     if (!made)
         return fail_memory();
-    tracing t = {{NULL, read_back, run_loop}, f, made, .choices = frame_choices(f)};
+    tracing t = {{NULL, read_back, run_loop}, f, made, .choices = frame_choices(f), .guide = g};
     double start = now_microseconds();
     kiln_status status = arena_try(&made->arena, build, &t);
     if (!t.first) {
@@ -271,4 +297,19 @@ kiln_status trace_rest(frame *f) {
     device_log(&shared->store.engine->services, KILN_LOG_DETAIL, "compiled %d stages with %d guards in %d ms",
                t.depth, made->graph->guards.count, (int)((now_microseconds() - start) / 1000));
     return status;
+}
+
+kiln_status trace_rest(frame *f) {
+    const coverage *c = &f->session->store.bundle.coverage;
+    int64_t point = f->path.count || f->procedure->is_body
+                        ? REFUSED
+                        : coverage_find(c, f->symbols.items, f->symbols.count);
+    if (point == REFUSED)
+        return trace_with(f, (guide){0});
+    int64_t *symbols = NEW(f->arena, int64_t, f->symbols.count);
+    coverage_symbols(c, point, symbols);
+    kiln_status status = trace_with(f, (guide){c, symbols});
+    /* The bundle may have been made for other outputs, or for another model. */
+    bool misled = !f->path.count && (status == KILN_ERROR_UNSUPPORTED || status == KILN_ERROR_MODEL);
+    return misled ? trace_with(f, (guide){0}) : status;
 }

@@ -255,22 +255,13 @@ kiln_status kiln_model_tune(kiln_model *model, const kiln_binding *inputs, size_
         return fail(KILN_ERROR_ARGUMENT, "tuning needs a model, and a budget that is not negative");
     if (!model->engine->services.cache)
         return fail(KILN_ERROR_ARGUMENT, "tuning needs a cache folder to keep its results in");
+    if (model->session.store.bundle.path)
+        return fail(KILN_ERROR_ARGUMENT,
+                    "a model that was loaded with a bundle keeps the bundle's schedules");
     if (t.options.budget_seconds == 0)
         t.options.budget_seconds = DEFAULT_BUDGET;
-    size_t count = model->description.output_count;
-    kiln_binding *outputs = calloc(count + 1, sizeof *outputs);
-    if (!outputs)
-        return fail_memory();
-    for (size_t i = 0; i < count; i++)
-        outputs[i].name = model->description.outputs[i].name;
-    kiln_status status = model_run(model, inputs, input_count, outputs, count, &(observer){visit, &t});
-    for (size_t i = 0; i < count; i++)
-        kiln_tensor_free(outputs[i].tensor);
-    free(outputs);
-    /* The next run compiles anew, and finds the choices. */
-    mutex_lock(model->engine->lock);
-    model_drop_entries(model, 0);
-    mutex_unlock(model->engine->lock);
+    kiln_status status = model_observe(model, inputs, input_count, &(observer){visit, &t});
+    model_forget(model); /* so that the next run finds the choices */
     if (status == KILN_OK)
         goes_on(&t);
     return status;

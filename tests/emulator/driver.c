@@ -64,13 +64,19 @@ static cuda_result made(const void *object) {
 
 /* ---- The device ---- */
 
+/* With this variable set it is another model of the same architecture, under another driver. */
+static bool is_sibling(void) {
+    return getenv("KILN_EMULATOR_SIBLING");
+}
+
 SIMPLE(cuInit, , UNUSED unsigned flags)
-SIMPLE(cuDriverGetVersion, *version = 13000, int *version)
+SIMPLE(cuDriverGetVersion, *version = is_sibling() ? 12080 : 13000, int *version)
 SIMPLE(cuGetErrorString, *words = result == CUDA_NO_MEMORY ? "out of memory" : reason, cuda_result result,
        const char **words)
 SIMPLE(cuDeviceGetCount, *count = 1, int *count)
 SIMPLE(cuDeviceGet, *device = index, int *device, int index)
-SIMPLE(cuDeviceGetName, snprintf(name, size, "Kiln emulator"), char *name, int size, UNUSED int device)
+SIMPLE(cuDeviceGetName, snprintf(name, size, "Kiln emulator%s", is_sibling() ? " PCIe" : ""), char *name,
+       int size, UNUSED int device)
 SIMPLE(cuDeviceTotalMem, *bytes = MEMORY_BYTES, size_t *bytes, UNUSED int device)
 SIMPLE(cuDevicePrimaryCtxRetain, *context = (cuda_context)&gpu, cuda_context *context, UNUSED int device)
 SIMPLE(cuDevicePrimaryCtxRelease, , UNUSED int device)
@@ -83,6 +89,8 @@ cuda_result cuDeviceGetAttribute(int *value, unsigned id, UNUSED int device) {
         [CUDA_GPU_MINOR] = 0,
         [CUDA_GPU_CORES] = 132,
         [CUDA_GPU_KILOHERTZ] = 1980000,
+        [CUDA_GPU_MEMORY_KILOHERTZ] = 2619000,
+        [CUDA_GPU_BUS_BITS] = 5120,
         [CUDA_GPU_MAX_THREADS] = MAX_THREADS,
         [CUDA_GPU_SHARED_BYTES] = MAX_SHARED_BYTES,
         [CUDA_GPU_TEXTURE_WIDTH] = 131072,
@@ -90,6 +98,8 @@ cuda_result cuDeviceGetAttribute(int *value, unsigned id, UNUSED int device) {
         [CUDA_GPU_CLUSTERS] = 1,
     };
     *value = id < COUNT(values) ? values[id] : 0;
+    if (id == CUDA_GPU_CORES && is_sibling())
+        *value = 2;
     return *value || id == CUDA_GPU_MINOR ? CUDA_OK : refuse(INVALID_VALUE, "unknown device attribute");
 }
 

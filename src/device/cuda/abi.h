@@ -26,6 +26,8 @@ typedef struct _nvrtcProgram *nvrtc_program;
     X(CUDA_GPU_CORES, 16, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)                                          \
     X(CUDA_GPU_TEXTURE_WIDTH, 22, CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_WIDTH)                               \
     X(CUDA_GPU_TEXTURE_HEIGHT, 23, CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_HEIGHT)                             \
+    X(CUDA_GPU_MEMORY_KILOHERTZ, 36, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)                                  \
+    X(CUDA_GPU_BUS_BITS, 37, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)                                    \
     X(CUDA_GPU_MAJOR, 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)                                      \
     X(CUDA_GPU_MINOR, 76, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)                                      \
     X(CUDA_GPU_SHARED_BYTES, 97, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)                      \

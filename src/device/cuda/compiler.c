@@ -108,8 +108,13 @@ static void flags_fill(flags *f, int sm) {
     f->items[f->count++] = "--std=c++17";
     f->items[f->count++] = "--device-as-default-execution-space"; /* for the templates' lambdas */
     f->items[f->count++] = "--disable-warnings";
-    if (major >= 13)
-        f->items[f->count++] = "--no-cache"; /* its own would hold a second copy of each cubin */
+}
+
+void cuda_architecture(int sm, char *line, size_t size) {
+    flags f;
+    flags_fill(&f, sm);
+    for (size_t i = 0, used = 0; i < (size_t)f.count && used < size; i++)
+        used += (size_t)snprintf(line + used, size - used, "%s%s", i ? " " : "", f.items[i]);
 }
 
 cache_key cuda_compile_key(const char *source, int sm) {
@@ -134,6 +139,8 @@ static void add_log_to_error(nvrtc_program program) {
 static kiln_status compile(nvrtc_program program, const char *name, int sm, binary *cubin) {
     flags f;
     flags_fill(&f, sm);
+    if (major >= 13)
+        f.items[f.count++] = "--no-cache"; /* its own would hold a second copy of each cubin */
     kiln_status status = check(nvrtc.nvrtcCompileProgram(program, f.count, f.items), name);
     if (status != KILN_OK) {
         add_log_to_error(program);

@@ -8,6 +8,9 @@
 /* The target of a typical GPU of that architecture. */
 target cuda_target(int sm);
 
+/* The flags that shape a cubin, as a line. Needs no NVRTC. */
+void cuda_architecture(int sm, char *line, size_t size);
+
 /* Loads NVRTC, or says what to install. */
 kiln_status cuda_compiler_load(void);
 /* The same, and fails if this NVRTC is too old or too new for `sm`. */

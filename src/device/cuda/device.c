@@ -83,12 +83,13 @@ static kiln_status cuda_open(int index, const device_services *services, device 
     cuda_gpu gpu;
     TRY(cuda_driver_load());
     TRY(cuda_gpu_query(index, &gpu));
-    TRY(cuda_compiler_check(gpu.sm));
     cuda_device *c = calloc(1, sizeof *c);
     if (!c)
         return fail_memory();
     c->gpu = gpu;
     c->base.driver = (uint64_t)gpu.driver_version;
+    cuda_architecture(gpu.sm, c->base.architecture, sizeof c->base.architecture);
+    c->base.peaks = cuda_gpu_peaks(&gpu);
     c->base.target = cuda_gpu_target(&gpu, services->tier);
     kiln_status status =
         cuda_check(cuda_driver.cuDevicePrimaryCtxRetain(&c->context, gpu.handle), "open the GPU");
@@ -160,6 +161,10 @@ static kiln_status cuda_copy(device *d, binding to, binding from, size_t bytes) 
 static kiln_status cuda_build(device *d, kernel *const *kernels, int count) {
     cuda_device *c = cuda_of(d);
     return IN_CONTEXT(c, cuda_kernels_build(d->services, c->gpu.sm, kernels, count));
+}
+
+static kiln_status cuda_compile_images(device *d, kernel *const *kernels, int count, binary *images) {
+    return cuda_kernels_compile(d->services, cuda_of(d)->gpu.sm, kernels, count, images);
 }
 
 static void cuda_unbuild(device *d, kernel *k) {
@@ -242,6 +247,7 @@ const device_api cuda_api = {
     .read = cuda_read,
     .copy = cuda_copy,
     .build = cuda_build,
+    .compile = cuda_compile_images,
     .unbuild = cuda_unbuild,
     .launch = cuda_launch,
     .record = cuda_record,

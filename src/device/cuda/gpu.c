@@ -29,6 +29,8 @@ kiln_status cuda_gpu_query(int index, cuda_gpu *gpu) {
         {CUDA_GPU_CLUSTERS, &clusters},
         {CUDA_GPU_CORES, &gpu->cores},
         {CUDA_GPU_KILOHERTZ, &gpu->kilohertz},
+        {CUDA_GPU_MEMORY_KILOHERTZ, &gpu->memory_kilohertz},
+        {CUDA_GPU_BUS_BITS, &gpu->bus_bits},
         {CUDA_GPU_MAX_THREADS, &gpu->max_threads},
         {CUDA_GPU_SHARED_BYTES, &gpu->shared_bytes},
         {CUDA_GPU_TEXTURE_WIDTH, &gpu->texture_width},
@@ -72,13 +74,18 @@ kiln_status cuda_list(arena *a, device_infos *infos) {
     TRY(cuda_check(cuda_driver.cuDeviceGetCount(&count), "count the GPUs"));
     if (count == 0)
         return fail(KILN_ERROR_DEVICE, "the NVIDIA driver sees no GPU");
-    TRY(cuda_compiler_load());
     for (int i = 0; i < count; i++) {
         cuda_gpu gpu;
         TRY(cuda_gpu_query(i, &gpu));
         PUSH(a, *infos, describe(&gpu, i));
     }
     return KILN_OK;
+}
+
+kiln_status cuda_check_compiler(int index) {
+    cuda_gpu gpu;
+    TRY(cuda_gpu_query(index, &gpu));
+    return cuda_compiler_check(gpu.sm);
 }
 
 target cuda_gpu_target(const cuda_gpu *gpu, kiln_tier tier) {
@@ -96,6 +103,22 @@ target cuda_gpu_target(const cuda_gpu *gpu, kiln_tier tier) {
         .has_wgmma = hopper && gpu->sm == 90,
         .max_cluster = hopper && gpu->clusters ? PORTABLE_CLUSTER : 1,
     };
+}
+
+peaks cuda_gpu_peaks(const cuda_gpu *gpu) {
+    /* Dense FLOPs of a multiprocessor in a cycle; float32 as TF32 where there is that. */
+    static const struct {
+        int sm, flops16, flops32;
+    } known[] = {{70, 1024, 128}, {75, 1024, 128},  {80, 2048, 1024},  {86, 1024, 512},
+                 {89, 1024, 512}, {90, 4096, 2048}, {100, 8192, 4096}, {120, 1024, 512}};
+    double cycles = gpu->cores * (gpu->kilohertz / 1e3);
+    double bytes = 2 * (gpu->memory_kilohertz / 1e3) * gpu->bus_bits / 8; /* two transfers a cycle */
+    bool overlaps = cuda_gpu_target(gpu, KILN_TIER_BEST).overlaps;
+    for (int i = 0; i < COUNT(known); i++)
+        if (known[i].sm == gpu->sm && cycles > 0 && bytes > 0) /* the two times were measured on an H100 */
+            return (peaks){bytes, cycles * known[i].flops16, cycles * known[i].flops32,
+                           overlaps ? 0.75 : 1.11, 6.5};
+    return (peaks){0};
 }
 
 target cuda_target(int sm) {

@@ -8,6 +8,7 @@ typedef struct cuda_gpu {
     char name[256];
     int sm; /* ten times the compute capability */
     int cores, kilohertz, max_threads, shared_bytes, texture_width, texture_height;
+    int memory_kilohertz, bus_bits;
     size_t memory_bytes;
     int driver_version;
     bool clusters, overlaps; /* as far as the driver goes; they also need sm_90 */
@@ -17,4 +18,7 @@ typedef struct cuda_gpu {
 kiln_status cuda_list(arena *a, device_infos *infos);
 /* `index` is one that cuda_list gave. */
 kiln_status cuda_gpu_query(int index, cuda_gpu *gpu);
+/* Fails if NVRTC is missing, or cannot compile for that GPU. */
+kiln_status cuda_check_compiler(int index);
 target cuda_gpu_target(const cuda_gpu *gpu, kiln_tier tier);
+peaks cuda_gpu_peaks(const cuda_gpu *gpu);

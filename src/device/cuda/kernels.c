@@ -25,7 +25,7 @@ typedef struct job {
     const kernel *kernel;
     const char *cache;
     int sm;
-    binary cubin;
+    binary *cubin;
     kiln_status status;
     bool cached;
     double milliseconds;
@@ -37,13 +37,13 @@ static void get_cubin(void *jobs, int64_t task, int worker) {
     (void)worker;
     job *j = (job *)jobs + task;
     cache_key key = cuda_compile_key(j->kernel->source, j->sm);
-    j->cached = cache_load(j->cache, key, &j->cubin);
+    j->cached = cache_load(j->cache, key, j->cubin);
     if (j->cached)
         return;
     double start = now_microseconds();
-    j->status = cuda_compile(j->kernel->name, j->kernel->source, j->sm, &j->cubin);
+    j->status = cuda_compile(j->kernel->name, j->kernel->source, j->sm, j->cubin);
     j->milliseconds = (now_microseconds() - start) / 1000;
-    if (j->status != KILN_OK || cache_store(j->kernel->on_trial ? NULL : j->cache, key, j->cubin) != KILN_OK)
+    if (j->status != KILN_OK || cache_store(j->kernel->on_trial ? NULL : j->cache, key, *j->cubin) != KILN_OK)
         snprintf(j->message, sizeof j->message, "%s", kiln_error_message());
 }
 
@@ -57,6 +57,24 @@ static kiln_status report(const device_services *services, const job *j) {
     if (*j->message)
         device_log(services, KILN_LOG_DETAIL, "cannot cache %s: %s", j->kernel->name, j->message);
     return KILN_OK;
+}
+
+kiln_status cuda_kernels_compile(const device_services *services, int sm, kernel *const *kernels, int count,
+                                 binary *cubins) {
+    job *jobs = calloc((size_t)count + 1, sizeof *jobs);
+    if (!jobs)
+        return fail_memory();
+    int job_count = 0;
+    for (int i = 0; i < count; i++)
+        if (!kernels[i]->image.bytes)
+            jobs[job_count++] = (job){kernels[i], services->cache, sm, &cubins[i]};
+    kiln_status status = job_count ? cuda_compiler_check(sm) : KILN_OK;
+    if (status == KILN_OK)
+        pool_run(services->pool, job_count, get_cubin, jobs);
+    for (int i = 0; i < job_count && status == KILN_OK; i++)
+        status = report(services, &jobs[i]);
+    free(jobs);
+    return status;
 }
 
 /* ---- Loading them ---- */
@@ -108,28 +126,20 @@ void cuda_kernel_unload(kernel *k) {
 kiln_status cuda_kernels_build(const device_services *services, int sm, kernel *const *kernels, int count) {
     if (count <= 0)
         return KILN_OK;
-    job *jobs = calloc((size_t)count, sizeof *jobs);
-    if (!jobs)
-        return fail_memory();
-    for (int i = 0; i < count; i++) {
-        jobs[i].kernel = kernels[i];
-        jobs[i].cache = services->cache;
-        jobs[i].sm = sm;
+    for (int i = 0; i < count; i++)
         kernels[i]->handle = NULL;
-    }
-    pool_run(services->pool, count, get_cubin, jobs);
-    kiln_status status = KILN_OK;
-    for (int i = 0; i < count && status == KILN_OK; i++) {
-        status = report(services, &jobs[i]);
-        if (status == KILN_OK)
-            status = load(kernels[i], jobs[i].cubin);
-    }
+    binary *cubins = calloc((size_t)count, sizeof *cubins);
+    if (!cubins)
+        return fail_memory();
+    kiln_status status = cuda_kernels_compile(services, sm, kernels, count, cubins);
+    for (int i = 0; i < count && status == KILN_OK; i++)
+        status = load(kernels[i], kernels[i]->image.bytes ? kernels[i]->image : cubins[i]);
     for (int i = 0; i < count; i++) {
-        free(jobs[i].cubin.bytes);
+        free(cubins[i].bytes);
         if (status != KILN_OK)
             cuda_kernel_unload(kernels[i]);
     }
-    free(jobs);
+    free(cubins);
     return status;
 }
 

@@ -6,6 +6,9 @@
 
 /* As device_api.build. */
 kiln_status cuda_kernels_build(const device_services *services, int sm, kernel *const *kernels, int count);
+/* As device_api.compile; this alone needs no context. A kernel that has an image gets none. */
+kiln_status cuda_kernels_compile(const device_services *services, int sm, kernel *const *kernels, int count,
+                                 binary *cubins);
 /* No queued work may use the kernel. */
 void cuda_kernel_unload(kernel *k);
 /* With `overlap`, each dispatch but the first may start before the one ahead of it has ended. */

@@ -1,5 +1,6 @@
 /* The OpenCL device: a context and one in-order queue. A buffer is a cl_mem, which queued work keeps alive.
  */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "device/opencl/program.h"
@@ -103,6 +104,7 @@ static kiln_status start(opencl_device *o, int index) {
     TRY(opencl_traits_query(index, &o->traits));
     o->base.target = o->traits.target;
     o->base.driver = o->traits.identity.low;
+    snprintf(o->base.architecture, sizeof o->base.architecture, "%s %s", o->traits.name, o->traits.flags);
     cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)o->traits.platform, 0};
     cl_int result = CL_SUCCESS;
     o->context = opencl_driver.clCreateContext(properties, 1, &o->traits.id, NULL, NULL, &result);
@@ -137,6 +139,7 @@ const device_api opencl_api = {
     .read = opencl_read,
     .copy = opencl_copy,
     .build = opencl_build,
+    .compile = opencl_compile,
     .unbuild = opencl_unbuild,
     .launch = opencl_launch,
     .wait = opencl_wait,

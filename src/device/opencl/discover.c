@@ -154,13 +154,14 @@ static void fill_traits(void *data) {
                 opencl_check(opencl_driver.clGetDeviceInfo(t->id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id),
                                                            (void *)&t->platform, NULL),
                              "find the device's platform"));
+    snprintf(t->name, sizeof t->name, "%s", string(a, t->id, CL_DEVICE_NAME));
     t->target = target_of(a, t->id, q->index);
     bool exact = has_bit(t->id, CL_DEVICE_SINGLE_FP_CONFIG, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT);
     t->flags = exact ? FLAGS " -cl-fp32-correctly-rounded-divide-sqrt" : FLAGS;
 
     char platform[256] = "";
     opencl_driver.clGetPlatformInfo(t->platform, CL_PLATFORM_NAME, sizeof platform - 1, platform, NULL);
-    const char *parts[] = {platform, string(a, t->id, CL_DEVICE_NAME), string(a, t->id, CL_DEVICE_VERSION),
+    const char *parts[] = {platform, t->name, string(a, t->id, CL_DEVICE_VERSION),
                            string(a, t->id, CL_DRIVER_VERSION), t->flags};
     for (int i = 0; i < COUNT(parts); i++)
         t->identity = cache_key_add(t->identity, parts[i]);

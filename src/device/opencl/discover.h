@@ -8,6 +8,7 @@
 typedef struct opencl_traits {
     cl_platform_id platform;
     cl_device_id id;
+    char name[256]; /* all that OpenCL tells of an architecture */
     target target;
     const char *flags;   /* for its compiler */
     cache_key identity;  /* of the device, its driver and the flags */

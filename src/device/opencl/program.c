@@ -13,6 +13,7 @@ typedef struct build {
     const char *title, *source;
     cache_key key;
     cl_program program;
+    binary *image; /* where opencl_compile wants the program's */
 } build;
 
 static void join_sources(build *b) {
@@ -32,34 +33,50 @@ static cl_int build_program(const build *b, cl_program program) {
     return opencl_driver.clBuildProgram(program, 1, &traits->id, traits->flags, NULL, NULL);
 }
 
+/* Null if the driver refuses it. */
+static cl_program load_image(const build *b, binary image) {
+    const unsigned char *bytes = image.bytes;
+    cl_program program = opencl_driver.clCreateProgramWithBinary(b->device->context, 1, &b->device->traits.id,
+                                                                 &image.size, &bytes, NULL, NULL);
+    if (program && build_program(b, program) != CL_SUCCESS) {
+        opencl_driver.clReleaseProgram(program);
+        program = NULL;
+    }
+    return program;
+}
+
 /* Null on a miss, or if the driver refuses what it once made. */
 static cl_program load_cached(const build *b, const char *cache) {
     binary cached;
     if (!cache_load(cache, b->key, &cached))
         return NULL;
-    const unsigned char *bytes = cached.bytes;
-    cl_program program = opencl_driver.clCreateProgramWithBinary(b->device->context, 1, &b->device->traits.id,
-                                                                 &cached.size, &bytes, NULL, NULL);
-    if (program && build_program(b, program) != CL_SUCCESS) {
-        opencl_driver.clReleaseProgram(program);
-        program = NULL;
-    }
+    cl_program program = load_image(b, cached);
     free(cached.bytes);
     return program;
 }
 
-static kiln_status store(build *b, const char *cache) {
-    binary made = {0};
-    TRY(opencl_check(opencl_driver.clGetProgramInfo(b->program, CL_PROGRAM_BINARY_SIZES, sizeof made.size,
-                                                    &made.size, NULL),
+/* May leave bytes to free when it fails. */
+static kiln_status take_image(const build *b, binary *made) {
+    TRY(opencl_check(opencl_driver.clGetProgramInfo(b->program, CL_PROGRAM_BINARY_SIZES, sizeof made->size,
+                                                    &made->size, NULL),
                      "measure a binary"));
-    if (made.size == 0)
+    if (made->size == 0)
         return fail(KILN_ERROR_DEVICE, "the driver hands out no binaries");
-    made.bytes = NEW(&b->arena, char, made.size);
-    TRY(opencl_check(opencl_driver.clGetProgramInfo(b->program, CL_PROGRAM_BINARIES, sizeof made.bytes,
-                                                    (void *)&made.bytes, NULL),
-                     "hand out a binary"));
-    return cache_store(cache, b->key, made);
+    made->bytes = malloc(made->size);
+    if (!made->bytes)
+        return fail_memory();
+    return opencl_check(opencl_driver.clGetProgramInfo(b->program, CL_PROGRAM_BINARIES, sizeof made->bytes,
+                                                       (void *)&made->bytes, NULL),
+                        "hand out a binary");
+}
+
+static kiln_status store(const build *b, const char *cache) {
+    binary made = {0};
+    kiln_status status = take_image(b, &made);
+    if (status == KILN_OK)
+        status = cache_store(cache, b->key, made);
+    free(made.bytes);
+    return status;
 }
 
 static const char *build_log(build *b) {
@@ -85,8 +102,7 @@ static void compile(build *b) {
                (now_microseconds() - start) / 1000);
 }
 
-static void build_kernels(void *data) {
-    build *b = data;
+static void build_sources(build *b) {
     const device_services *services = b->device->base.services;
     const char *cache = b->device->traits.cache_binaries ? services->cache : NULL;
     join_sources(b);
@@ -98,27 +114,74 @@ static void build_kernels(void *data) {
         if (cache && store(b, cache) != KILN_OK)
             device_log(services, KILN_LOG_DETAIL, "cannot cache %s: %s", b->title, kiln_error_message());
     }
+}
+
+static void find_kernel(build *b, kernel *k) {
+    cl_int result = CL_SUCCESS;
+    k->handle = opencl_driver.clCreateKernel(b->program, k->name, &result);
+    arena_check(&b->arena, opencl_check(result, "find %s", k->name));
+}
+
+/* Its kernels keep it alive. */
+static void drop_program(build *b) {
+    if (b->program)
+        opencl_driver.clReleaseProgram(b->program);
+    b->program = NULL;
+}
+
+static void build_kernels(void *data) {
+    build *b = data;
+    LIST(kernel *) sources = {0};
     for (int i = 0; i < b->count; i++) {
         kernel *k = b->kernels[i];
-        cl_int result = CL_SUCCESS;
-        k->handle = opencl_driver.clCreateKernel(b->program, k->name, &result);
-        arena_check(&b->arena, opencl_check(result, "find %s", k->name));
+        if (!k->image.bytes) {
+            PUSH(&b->arena, sources, k);
+            continue;
+        }
+        b->program = load_image(b, k->image);
+        if (!b->program)
+            arena_fail(&b->arena, KILN_ERROR_DEVICE, "the driver refuses the binary of %s", k->name);
+        find_kernel(b, k);
+        drop_program(b);
     }
+    b->kernels = sources.items;
+    b->count = sources.count;
+    if (sources.count)
+        build_sources(b);
+    EACH (k, sources)
+        find_kernel(b, *k);
+}
+
+static void make_image(void *data) {
+    build *b = data;
+    build_sources(b);
+    arena_check(&b->arena, take_image(b, b->image));
+}
+
+static kiln_status try_build(build b, void (*work)(void *)) {
+    kiln_status status = arena_try(&b.arena, work, &b);
+    drop_program(&b);
+    arena_free(&b.arena);
+    return status;
 }
 
 kiln_status opencl_build(device *d, kernel *const *kernels, int count) {
-    if (count <= 0)
-        return KILN_OK;
     for (int i = 0; i < count; i++)
         kernels[i]->handle = NULL;
-    build b = {.device = opencl_of(d), .kernels = kernels, .count = count};
-    kiln_status status = arena_try(&b.arena, build_kernels, &b);
+    kiln_status status =
+        try_build((build){.device = opencl_of(d), .kernels = kernels, .count = count}, build_kernels);
     for (int i = 0; i < count && status != KILN_OK; i++)
         opencl_unbuild(d, kernels[i]);
-    if (b.program)
-        opencl_driver.clReleaseProgram(b.program); /* its kernels keep it alive */
-    arena_free(&b.arena);
     return status;
+}
+
+/* A program each, since nobody knows which of them will be wanted together. */
+kiln_status opencl_compile(device *d, kernel *const *kernels, int count, binary *images) {
+    for (int i = 0; i < count; i++)
+        TRY(try_build(
+            (build){.device = opencl_of(d), .kernels = &kernels[i], .count = 1, .image = &images[i]},
+            make_image));
+    return KILN_OK;
 }
 
 void opencl_unbuild(device *d, kernel *k) {

@@ -16,4 +16,5 @@ static inline opencl_device *opencl_of(device *d) {
 
 /* As in device_api. */
 kiln_status opencl_build(device *d, kernel *const *kernels, int count);
+kiln_status opencl_compile(device *d, kernel *const *kernels, int count, binary *images);
 void opencl_unbuild(device *d, kernel *k);

@@ -224,8 +224,9 @@ static const node *lower_stft(call *c) {
             "the window has shape %s, for frames of %" PRId64, shape_text(g, &window->shape),
             graph_hint(length));
     expr frames = ex_addi(ex_floordiv(ex_sub(samples, length), step), 1);
-    REQUIRE(c, graph_hint(frames) >= 0, "a signal of %" PRId64 " samples is too short for frames of %" PRId64,
-            graph_hint(samples), graph_hint(length));
+    REQUIRE(c, graph_reaches(frames, 0),
+            "a signal of %" PRId64 " samples is too short for frames of %" PRId64, graph_hint(samples),
+            graph_hint(length));
 
     shape s = {4, {x->shape.at[0], frames, length, x->shape.at[2]}};
     indices i = graph_indices(&s), j = {3, {i.at[0], ex_add(ex_mul(i.at[1], step), i.at[2]), i.at[3]}};

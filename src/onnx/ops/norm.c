@@ -142,7 +142,7 @@ const node *node_group_normalised(call *c, const node *x, int channel_axis, expr
     if (shape_is_empty(&x->shape))
         return x;
     expr channels = x->shape.at[channel_axis];
-    REQUIRE(c, graph_hint(groups) > 0 && size_is(ex_floormod(channels, groups), 0),
+    REQUIRE(c, graph_reaches(groups, 1) && size_is(ex_floormod(channels, groups), 0),
             "%" PRId64 " channels do not make %" PRId64 " groups", graph_hint(channels), graph_hint(groups));
     shape split = shape_join(shape_part(&x->shape, 0, channel_axis),
                              (shape){2, {groups, ex_floordiv(channels, groups)}});

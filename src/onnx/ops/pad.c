@@ -32,7 +32,7 @@ static expr cropped(expr pad) {
 /* Only what cropping leaves is repeated. */
 static expr repeated_index(call *c, pad_mode mode, expr position, expr size, expr before, expr after) {
     expr first = cropped(before), left = ex_sub(ex_sub(size, first), cropped(after));
-    REQUIRE(c, graph_hint(left) > 0, "only the constant mode can pad an empty axis");
+    REQUIRE(c, graph_reaches(left, 1), "only the constant mode can pad an empty axis");
     return ex_add(first, repeated(mode, ex_sub(position, first), graph_size(left)));
 }
 
@@ -49,7 +49,7 @@ static const node *lower_pad(call *c) {
     for (int k = 0; k < along.count; k++) {
         expr *size = &s.at[along.at[k]];
         *size = ex_add(*size, ex_add(call_bounded(c, before[k], "pads"), call_bounded(c, after[k], "pads")));
-        REQUIRE(c, graph_hint(*size) >= 0, "'pads' cuts more from axis %d than it has", along.at[k]);
+        REQUIRE(c, graph_reaches(*size, 0), "'pads' cuts more from axis %d than it has", along.at[k]);
     }
     indices i = graph_indices(&s);
     if (shape_is_empty(&s))

@@ -69,7 +69,7 @@ static integers even_parts(call *c, expr whole) {
     REQUIRE(c, asked == count, "'num_outputs' is %" PRId64 ", but the node has %d outputs", asked, count);
     expr part = ex_ceildivi(whole, count), last = ex_sub(whole, ex_muli(part, count - 1));
     bool even = graph_same(part, last);
-    REQUIRE(c, even || (c->source->opset >= 18 && graph_hint(last) >= 0),
+    REQUIRE(c, even || (c->source->opset >= 18 && graph_reaches(last, 0)),
             "an axis of size %" PRId64 " does not split into %d parts", graph_hint(whole), count);
     expr *sizes = NEW(c->graph->arena, expr, count);
     for (int k = 0; k < count; k++)

@@ -77,7 +77,7 @@ static void share_padding(window *w, int d, expr total, auto_pad mode) {
 }
 
 static void add_output(call *c, window *w, expr size) {
-    REQUIRE(c, graph_hint(size) >= 0, "an input of spatial shape %s is too small for a kernel of %s",
+    REQUIRE(c, graph_reaches(size, 0), "an input of spatial shape %s is too small for a kernel of %s",
             shape_text(c->graph, &w->input), shape_text(c->graph, &w->kernel));
     shape_add(&w->output, call_size(c, size, "the output's shape"));
 }
