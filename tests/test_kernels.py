@@ -28,16 +28,15 @@ class Mode(NamedTuple):
     @property
     def tolerance(self):
         """As a part of the largest value. Sums are float32, so only there does each term add an error."""
-        narrowest = "fp16" if self.dtype == "float16" else self.precision
+        narrowest = "fp16" if self.dtype == "float16" or self.precision == "tf32" else self.precision
         return ROUNDING[narrowest] * (32 if narrowest == "model" else 4)
 
     def has_tensor_cores(self, device):
-        narrow = self.precision != "model" or self.dtype == "float16"
-        return narrow and device in ("cuda", "emulated") and self.tier != "portable"
+        return device in ("cuda", "emulated") and self.tier != "portable"
 
 
 FLOAT32, FP16, BF16, HALF_FILE = Mode(), Mode("fp16"), Mode("bf16"), Mode(dtype="float16")
-CUDA_MODES = [FP16, BF16, HALF_FILE, Mode("fp16", "mma"), Mode("fp16", "portable"), FLOAT32]
+CUDA_MODES = [FP16, BF16, HALF_FILE, Mode("fp16", "mma"), Mode("fp16", "portable"), FLOAT32, Mode("tf32")]
 MODES = {
     "cpu": [FLOAT32, HALF_FILE],
     "opencl": [FLOAT32, FP16, BF16, HALF_FILE],
@@ -132,7 +131,20 @@ def residual_block(g):
     )
 
 
+def deep_convolution(g, shape, *arguments, **attributes):
+    """Enough channels, laid last by the layer before, for the copy engine to fetch the windows."""
+    x = g.input(shape[0], 8, *shape[2:])
+    return convolution(convolution(x, shape[1], [1] * (x.rank - 2)), *arguments, **attributes)
+
+
 CONVOLUTIONS = {
+    "deep-padded": lambda g: deep_convolution(g, (2, 64, 9, 11), 72, [3, 3], pads=[1] * 4),
+    "deep-strided": lambda g: deep_convolution(g, (1, 72, 14, 13), 64, [3, 3], strides=[2, 2], pads=[1] * 4),
+    "deep-skipping": lambda g: deep_convolution(g, (3, 128, 8, 7), 32, [1, 1], strides=[2, 2]),
+    "deep-dilated": lambda g: deep_convolution(
+        g, (1, 48, 12, 9), 16, [3, 2], dilations=[2, 3], strides=[1, 2], pads=[2, 0, 1, 3]
+    ),
+    "deep-line": lambda g: deep_convolution(g, (2, 80, 90), 64, [3], strides=[2], pads=[1, 1]),
     "pointwise": lambda g: convolution(g.input(2, 16, 7, 7), 24, [1, 1]),
     "padded": lambda g: convolution(g.input(1, 16, 9, 11), 32, [3, 3], pads=[1] * 4),
     "strided": lambda g: convolution(g.input(1, 3, 21, 20), 16, [7, 7], strides=[2, 2], pads=[3, 2, 3, 1]),
@@ -183,6 +195,32 @@ def test_convolution(check, mode, case):
 @on_each_device(FOLDS)
 def test_fold(check, mode, case):
     check(case(Graph(mode.dtype)), mode)
+
+
+@pytest.mark.parametrize("inner", [64, 3000])
+@pytest.mark.parametrize(("a_scale", "b_scale"), [(1, 1), (1e37, 1e-37), (1e-37, 1e30), (1e-19, 1e-17)])
+def test_float32_products_keep_their_accuracy(session, tmp_path, any_device, inner, a_scale, b_scale):
+    """Against a plain float32 sum in order. Positive terms would show a tensor core's truncation."""
+    g = Graph()
+    a = g.input(32, inner, fill=lambda sizes: g.random.uniform(0.5, 2, sizes) * a_scale)
+    b = g.constant(g.random.uniform(-0.5, 2, (inner, 48)) * b_scale)
+    y = a @ b
+    got = session(g.save(tmp_path / "m.onnx", [y]), any_device).run(g.feeds[0])[y.name]
+    terms = np.float32(a.exact[0])[:, :, None] * np.float32(b.exact[0])
+    plain = np.cumsum(terms, axis=1, dtype=np.float32)[:, -1]
+    assert np.linalg.norm(got - y.exact[0]) <= 2 * np.linalg.norm(plain - y.exact[0])
+
+
+@pytest.mark.parametrize("constant", [False, True], ids=["variable", "constant"])
+def test_float32_products_keep_infinities_and_nan(session, tmp_path, any_device, constant):
+    g = Graph()
+    a, b = g.random.uniform(1, 2, (32, 64)), g.random.uniform(1, 2, (64, 32)) / 256
+    a[0, 3], a[1, 5], a[2, 7], a[3, 9] = np.inf, -np.inf, np.nan, np.finfo(np.float32).max
+    b[3, 1], b[11, 2], b[12, 4] = 0, np.inf, 1e-45
+    a[4, 12] = np.inf
+    y = g.input(32, 64, fill=lambda _: a) @ (g.constant(b) if constant else g.input(64, 32, fill=lambda _: b))
+    got = session(g.save(tmp_path / "m.onnx", [y]), any_device).run(g.feeds[0])[y.name]
+    np.testing.assert_allclose(got, y.exact[0], rtol=1e-6)
 
 
 def test_epilogues_and_siblings_share_a_kernel(check, any_device):
@@ -276,6 +314,8 @@ def causal_mask(length):
 ATTENTIONS = {
     "plain": lambda g: attention(*heads(g, 64, 64, 64)),
     "exported": exported,
+    "long": lambda g: attention(*heads(g, 200, 700, 64)),
+    "long-heads": lambda g: attention(*heads(g, 130, 260, 128)),
     "added-bias": lambda g: attention(*heads(g), lambda s: s + g.input(1, 2, 24, 24)),
     "padding": lambda g: attention(*heads(g), padding_mask(g, 2, 1, 1, 24)),
     "boolean": lambda g: attention(
