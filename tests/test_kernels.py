@@ -236,6 +236,48 @@ def test_norm_of_rows_with_a_large_mean(check, mode):
     assert model.kernels == 1
 
 
+def spelled_out_norm(x):
+    g = x.graph
+    centred = x - g.ReduceMean(x, [-1])
+    return centred / g.Sqrt(g.ReduceMean(g.Pow(centred, 2.0), [-1]) + 1e-5) * g.weight(96) + g.weight(96)
+
+
+def root_mean_square_norm(x):
+    g = x.graph
+    return g.weight(96) * (x * g.Reciprocal(g.Sqrt(g.ReduceMean(x * x, [-1]) + 1e-5)))
+
+
+def between_products(g, norm):
+    """Its result is a factor of two siblings, and is also added to a later product."""
+    y = norm(linear(g.input(2, 37, 64), 96))
+    return linear(g.Relu(linear(y, 64)) + linear(y, 64), 96) + y
+
+
+NORMS = {
+    "layer": lambda g: between_products(g, layer_norm),
+    "spelled-out": lambda g: between_products(g, spelled_out_norm),
+    "root-mean-square": lambda g: between_products(g, root_mean_square_norm),
+    "tiny-scale": lambda g: between_products(g, lambda x: g.LayerNormalization(x, g.weight(96) * 2.0**-9)),
+    "long-products": lambda g: linear(layer_norm(linear(g.input(16, 1024), 1024)), 32),
+}
+
+
+@on_each_device(NORMS)
+def test_norm_between_products(check, any_device, mode, case):
+    g = Graph(mode.dtype)
+    model = check(case(g), mode, slack=2)
+    if mode.has_tensor_cores(any_device) and mode.precision in ("fp16", "bf16"):
+        assert model.kernels <= 1 + sum(node.op_type == "MatMul" for node in g.nodes)
+
+
+@pytest.mark.parametrize(("mean", "spread"), [(0, 1), (200, 1), (3, 0), (0, 0)])
+def test_folded_norm_of_rows_with_a_large_mean(check, mean, spread):
+    """The rows are whole numbers, so storing them in 16 bits loses nothing, and folding may lose little."""
+    g = Graph()
+    x = g.input(20, 256, fill=lambda sizes: spread * g.random.integers(-8, 8, sizes).astype(float))
+    check(linear(layer_norm(x @ g.constant(np.roll(np.eye(256), 1, 0)) + float(mean)), 64), FP16)
+
+
 # ---- Graphs that strain the compiler ----
 
 

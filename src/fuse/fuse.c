@@ -36,6 +36,21 @@ void add_origin(group *gr, const char *origin) {
         PUSH(gr->graph->arena, gr->origins, origin);
 }
 
+void drop_null_groups(fuser *f) {
+    int kept = 0;
+    EACH (gr, f->result.groups)
+        if (*gr)
+            f->result.groups.items[kept++] = *gr;
+    f->result.groups.count = kept;
+}
+
+const store *store_of(const group *gr, const node *n) {
+    EACH (s, gr->stores)
+        if (s->place->node == n)
+            return s;
+    return NULL;
+}
+
 expr load_position(fuser *f, expr load) {
     const buffer *b = &work_of(f, load->node)->buffer;
     shape sizes = {.rank = load->node->shape.rank};
@@ -129,10 +144,12 @@ fusion fuse(graph *g, const node *const *outputs, int count, const fuse_options 
         split_long_folds(&f);
         note_operands(&f);
     }
+    EACH (each, f.result.groups)
+        choose_types(&f, *each);
+    fold_norms(&f);
     EACH (each, f.result.groups) {
         group *gr = *each;
         choose_layout(&f, gr);
-        choose_types(&f, gr);
         if (!options->folding && !options->target->unfused)
             pack_constants(&f, gr);
         assign_slots(&f, gr);

@@ -29,6 +29,7 @@ typedef struct fuser {
 
 /* Matrix units take operands in runs of this many elements. */
 enum { OPERAND_RUN = 8 };
+enum { LARGE_CONSTANT = 1 << 14 }; /* under this, float32 costs nothing */
 
 work *work_of(fuser *f, const node *n);
 /* True if no group computes the node. */
@@ -37,6 +38,9 @@ bool is_given(const fuser *f, const node *n);
 bool follows_product(fuser *f, const node *n);
 int64_t element_count(const node *n);
 void add_origin(group *gr, const char *origin);
+void drop_null_groups(fuser *f);
+/* Null if the group does not store `n`. */
+const store *store_of(const group *gr, const node *n);
 /* The position in memory that a load reads, once its buffer is laid out. */
 expr load_position(fuser *f, expr load);
 
@@ -78,8 +82,13 @@ void choose_types(fuser *f, group *gr);
 /* True if a value may be too large or too fine for 16 bits. */
 bool is_risky(fuser *f, expr e);
 
+/* norm.c */
+void fold_norms(fuser *f);
+
 /* window.c: null if the product's first factor is no such thing. */
 const window *find_window(fuser *f, const group *gr);
 
 /* pack.c */
+/* True for a value that follows from constants alone. */
+bool is_packable(expr e);
 void pack_constants(fuser *f, group *gr);

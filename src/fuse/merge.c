@@ -3,14 +3,6 @@
 
 enum { MAX_STORES = 4, MAX_MERGED_LOADS = 32, MAX_SIBLINGS = 8, SIBLING_WINDOW = 16, BRANCH_WINDOW = 8 };
 
-static void drop_null_groups(fuser *f) {
-    int kept = 0;
-    EACH (gr, f->result.groups)
-        if (*gr)
-            f->result.groups.items[kept++] = *gr;
-    f->result.groups.count = kept;
-}
-
 /* ---- Order ---- */
 
 static bool reads_from(const exprs *loads, const group *gr) {
@@ -87,13 +79,6 @@ static bool invert(expr load, expr place, substitution *s) {
             return false;
     }
     return true;
-}
-
-static const store *store_of(const group *gr, const node *n) {
-    EACH (s, gr->stores)
-        if (s->place->node == n)
-            return s;
-    return NULL;
 }
 
 typedef struct forwarding {

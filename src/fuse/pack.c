@@ -2,9 +2,7 @@
  * any other, which the runtime computes once. */
 #include "fuse/internal.h"
 
-enum { LARGE_CONSTANT = 1 << 14 }; /* under this, float32 costs nothing */
-
-static bool is_packable(expr e) {
+bool is_packable(expr e) {
     return (e->has & HAS_LOAD) && !(e->has & (HAS_DATA | HAS_SYMBOL | HAS_FOLD | HAS_CHECK)) &&
            e->type != T_INDEX;
 }

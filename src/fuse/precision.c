@@ -76,7 +76,7 @@ bool is_risky(fuser *f, expr e) {
     return risky(f, e, 0);
 }
 
-/* True if the value follows from a product, or from a tensor that is already narrow. */
+/* True if the value follows from a product, an embedding, or a tensor that is already narrow. */
 static bool is_activation(const group *gr, expr value) {
     if (gr->kind != GROUP_LOOP)
         return true;
@@ -89,9 +89,11 @@ static bool is_activation(const group *gr, expr value) {
         stored *= graph_hint(axes_count(gr->graph, &gr->inner));
     bool found = false;
     EACH (load, loads) {
-        if ((*load)->node->constant || (*load)->type != T_F32)
+        const node *n = (*load)->node;
+        found = found || (n->constant && ((*load)->has & HAS_DATA) && element_count(n) >= LARGE_CONSTANT);
+        if (n->constant || (*load)->type != T_F32)
             continue;
-        if (element_count((*load)->node) > 4 * stored)
+        if (element_count(n) > 4 * stored)
             return false;
         found = true;
     }

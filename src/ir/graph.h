@@ -28,9 +28,9 @@ typedef enum node_kind {
 } node_kind;
 
 typedef struct store {
-    expr
-        place; /* the load or read that would find the element; nothing is written where its guard is false */
+    expr place; /* the load or read that would find the element; where its guard is false, none is written */
     expr value;
+    bool summed; /* in a product: each block of SUMMED_COLUMNS shares a place, which gets the values' sum */
 } store;
 
 enum { MAX_WRITES = 4 };

@@ -23,7 +23,7 @@ void group_rewrite(group *gr, expr (*change)(expr e, void *data), void *data) {
             *operands[i] = change(*operands[i], data);
     int kept = 0;
     EACH (s, gr->stores) {
-        store changed = {.value = change(s->value, data)};
+        store changed = {.value = change(s->value, data), .summed = s->summed};
         changed.place = change(s->place, data);
         /* A place whose guard has become false is simplified away. */
         if (!ex_is_constant(changed.place))
@@ -84,7 +84,7 @@ const char *group_signature(const group *gr) {
         for (int d = 0; d < roles[i]->rank; d++)
             text_add(&t, " %d:%p", i, (const void *)roles[i]->at[d]);
     EACH (s, gr->stores)
-        text_add(&t, " %p=%p", (const void *)s->place, (const void *)s->value);
+        text_add(&t, " %p=%p/%d", (const void *)s->place, (const void *)s->value, s->summed);
     EACH (s, gr->slots)
         text_add(&t, " %d/%d", s->buffer->type, s->buffer->role == BUFFER_CONSTANT);
     return text_string(&t);

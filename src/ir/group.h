@@ -66,6 +66,7 @@ typedef struct group {
 
 /* Matrix units go along the inner axis in steps of this many bytes. */
 enum { STEP_BYTES = 128 };
+enum { SUMMED_COLUMNS = 32 };
 
 static inline bool matrix_units_take(kiln_type operands) {
     return operands == KILN_FLOAT16 || operands == KILN_BFLOAT16 || operands == KILN_FLOAT32;

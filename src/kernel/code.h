@@ -78,5 +78,7 @@ lanes lanes_of_place(expr place, expr variable, expr first, int count);
 bool lanes_adjoin(const lanes *reads);
 /* Stores the values, as widely as the places allow. */
 void code_store(code *c, const lanes *places, const lanes *values);
+/* Combines a power of two of values in pairs, and overwrites them. */
+expr lanes_combined(op o, expr *values, int count);
 /* The widest power of two, up to `most`, that divides the last of `role`. */
 int widest_run(const axes *role, int most);

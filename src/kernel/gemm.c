@@ -17,6 +17,8 @@ typedef struct problem {
     expr step_count;
     int64_t batch, rows, columns, steps;
     bool constant_b, split_operands;
+    exprs row_values;
+    int summed_stores;
     double a_cost, b_cost,
         epilogue_cost; /* instructions for a run of an operand, and for an element of the result */
 } problem;
@@ -30,6 +32,8 @@ static problem problem_of(group *gr, const target *t) {
     p.rows = typical_size(role_size(p.roles.row));
     p.columns = typical_size(role_size(p.roles.column));
     p.steps = ceil_div(typical_size(role_size(p.roles.inner)), step);
+    p.row_values = take_row_values(gr);
+    p.summed_stores = count_summed_stores(gr);
     p.constant_b = reads_constant(gr, gr->b);
     p.split_operands = gr->operands == KILN_FLOAT32 && !gr->tf32;
     return p;
@@ -61,14 +65,15 @@ static int sum_pitch(const schedule *s) {
 }
 
 typedef struct memory {
-    int sums_at, barriers_at, bytes;
+    int sums_at, row_values_at, barriers_at, bytes;
 } memory;
 
-static memory memory_of(const schedule *s) {
+static memory memory_of(const schedule *s, const problem *p) {
     int stages = s->stages * s->depth * (s->rows + s->columns) * STEP_BYTES,
         sums = s->warps_k * s->rows * sum_pitch(s) * 4;
     memory m = {s->split > 1 ? stages : 0};
-    m.barriers_at = MAX(stages, m.sums_at + sums);
+    m.row_values_at = MAX(stages, m.sums_at + sums);
+    m.barriers_at = m.row_values_at + (s->rows / s->split * p->row_values.count + 1) / 2 * 8;
     m.bytes = m.barriers_at + (s->form == FORM_WGMMA ? 8 + 16 * s->stages : s->split > 1 ? 8 : 0);
     return m;
 }
@@ -79,7 +84,7 @@ static bool is_resident(const schedule *s, const problem *p) {
 
 static bool two_fit(const schedule *s, const problem *p) {
     int registers = sums_a_thread(s) * (p->split_operands ? 2 : 1) + (s->form == FORM_MMA ? 60 : 32);
-    return leaves_room((size_t)memory_of(s).bytes, p->target) && 2 * threads_of(s) * registers <= 65536;
+    return leaves_room((size_t)memory_of(s, p).bytes, p->target) && 2 * threads_of(s) * registers <= 65536;
 }
 
 /* ---- Estimates ---- */
@@ -109,7 +114,7 @@ static double step_cycles(const schedule *s, const problem *p, bool alone) {
 static double estimate(const schedule *s, const problem *p) {
     double blocks =
         (double)(p->batch * ceil_div(p->rows, s->rows) * ceil_div(p->columns, s->columns) * s->split);
-    size_t bytes = (size_t)memory_of(s).bytes;
+    size_t bytes = (size_t)memory_of(s, p).bytes;
     double share = busiest_share(blocks, s->split, bytes, p->target), area = s->rows * s->columns;
     double steps = (double)ceil_div(p->steps, s->split);
     double finishing =
@@ -133,7 +138,7 @@ static void add_stagings(const problem *p, schedule s, candidates *list) {
     bool listed_large = false;
     for (s.stages = (int)MIN(rounds, s.form == FORM_MMA ? MOST_MMA_STAGES : MOST_WGMMA_STAGES);
          s.stages >= MIN(rounds, 3); s.stages--) {
-        size_t bytes = (size_t)memory_of(&s).bytes;
+        size_t bytes = (size_t)memory_of(&s, p).bytes;
         bool small = leaves_room(bytes, p->target);
         if (bytes > p->target->shared_bytes || (listed_large && !small))
             continue;
@@ -152,6 +157,8 @@ static bool is_snug(int tile, int smaller, expr size) {
 
 static void add_splits(const problem *p, schedule s, candidates *list) {
     int64_t tiles = p->batch * ceil_div(p->rows, s.rows) * ceil_div(p->columns, s.columns);
+    if (p->summed_stores && s.columns % SUMMED_COLUMNS)
+        return;
     for (s.split = 1; s.split <= MIN(p->target->max_cluster, MOST_SPLIT); s.split *= 2) {
         if (s.split > 1 && (!ex_is_constant(p->step_count) || p->steps < 4 * (int64_t)s.split ||
                             tiles * s.split > 2 * (int64_t)p->target->cores))
@@ -245,10 +252,12 @@ generated generate_gemm(group *gr, printer *p, const schedule *s) {
         run /= 2;
     text settings = {.arena = gr->graph->arena};
     print_operands(p, &job, s, &settings);
+    print_row_hole(p, r, job.row_values);
     print_epilogue_holes(p, r, run);
+    print_totals_hole(p, r);
     if (job.split_operands)
         print_product_hole(p, r);
-    memory m = memory_of(s);
+    memory m = memory_of(s, &job);
     define(&settings, "ROWS", "%s", print_value(p, rows));
     define(&settings, "COLUMNS", "%s", print_value(p, columns));
     define(&settings, "STEPS", "%s", print_value(p, job.step_count));
@@ -265,6 +274,10 @@ generated generate_gemm(group *gr, printer *p, const schedule *s) {
         {"BLOCKS", two_fit(s, &job) ? 2 : 1},
         {"PITCH", 4 * sum_pitch(s)},
         {"SUMS_AT", m.sums_at},
+        {"ROW_VALUES", job.row_values.count},
+        {"ROW_VALUES_AT", m.row_values_at},
+        {"TOTALS", job.summed_stores},
+        {"SUMMED_RUNS", SUMMED_COLUMNS / run},
         {"BARRIERS_AT", m.barriers_at},
         {0},
     };

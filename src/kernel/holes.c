@@ -3,6 +3,8 @@
 
 extern const char template_mma[], template_hopper[];
 
+enum { LEAST_ROW_COST = 20, MOST_ROW_VALUES = 4 };
+
 roles collapse_roles(group *gr, code *c) {
     roles r;
     r.batch = group_collapse(gr, &gr->batch, code_variable_number(c));
@@ -64,17 +66,92 @@ void print_operand_hole(printer *p, const char *name, expr operand, const roles 
     print_close(p);
 }
 
+typedef struct row_search {
+    uint64_t allowed; /* variables */
+    exprs *found;
+} row_search;
+
+static expr named_value(graph *g, int number) {
+    return ex_make(g, (struct expr){.op = OP_NAMED, .type = T_F32, .value.i = number});
+}
+
+static expr name_row_value(expr part, void *data) {
+    const row_search *search = data;
+    if (part->cost < LEAST_ROW_COST)
+        return part;
+    if (part->type != T_F32 || (part->variables & ~search->allowed) || (part->has & HAS_RESULT))
+        return NULL;
+    int i = 0;
+    while (i < search->found->count && search->found->items[i] != part)
+        i++;
+    if (i == MOST_ROW_VALUES)
+        return part;
+    if (i == search->found->count)
+        PUSH(part->graph->arena, *search->found, part);
+    return named_value(part->graph, i);
+}
+
+exprs take_row_values(group *gr) {
+    exprs found = {0};
+    row_search search = {axes_bits(&gr->batch) | axes_bits(&gr->rows), &found};
+    EACH (s, gr->stores)
+        s->value = ex_rewrite(s->value, name_row_value, &search);
+    return found;
+}
+
+void print_row_hole(printer *p, const roles *r, exprs values) {
+    print_open(p, "DEVICE void row_values(PARAMETERS, f32 *of_row, %s, %s)", hole_parameter(p, r->batch),
+               hole_parameter(p, r->row));
+    exprs reads = {0};
+    EACH (value, values)
+        ex_collect(*value, OP_READ, &reads);
+    EACH (read, reads) /* all before the first use, so that they are on their way together */
+        print_raw(p, *read);
+    for (int i = 0; i < values.count; i++)
+        print_line(p, "of_row[%d] = %s;", i, print_value(p, values.items[i]));
+    print_close(p);
+}
+
+int count_summed_stores(const group *gr) {
+    int count = 0;
+    EACH (s, gr->stores)
+        count += s->summed;
+    return count;
+}
+
+void print_totals_hole(printer *p, const roles *r) {
+    graph *g = p->group->graph;
+    expr block =
+        ex_variable(MAX_VARIABLES - 1, graph_size(ex_ceildivi(role_size(r->column), SUMMED_COLUMNS)));
+    print_open(p, "DEVICE void store_totals(PARAMETERS, const f32 *totals, %s, %s, %s)",
+               hole_parameter(p, r->batch), hole_parameter(p, r->row), hole_parameter(p, block));
+    code stores = code_create(g);
+    EACH (s, p->group->stores) {
+        if (!s->summed)
+            continue;
+        lanes place = lanes_of_place(s->place, r->column, ex_muli(block, SUMMED_COLUMNS), 1);
+        expr total = named_value(g, stores.statements.count);
+        print_assume(p, total, arena_format(g->arena, "totals[%d]", stores.statements.count));
+        code_store(&stores, &place, &(lanes){1, {total}});
+    }
+    print_code(p, &stores);
+    print_close(p);
+}
+
 void print_epilogue_holes(printer *p, const roles *r, int width) {
     graph *g = p->group->graph;
     expr run = ex_variable(MAX_VARIABLES - 1, graph_size(ex_floordivi(role_size(r->column), width)));
     code stores = code_create(g);
-    exprs all = {0}, reads = {0};
+    exprs all = {0}, reads = {0}, totals = {0};
     EACH (s, p->group->stores) {
         lanes places = lanes_of_place(s->place, r->column, ex_muli(run, width), width);
         lanes values = lanes_of(s->value, r->column, ex_muli(run, width), width);
-        code_store(&stores, &places, &values);
         for (int i = 0; i < width; i++)
             ex_collect(values.at[i], OP_READ, &all);
+        if (s->summed)
+            PUSH(g->arena, totals, lanes_combined(OP_ADD, values.at, width));
+        else
+            code_store(&stores, &places, &values);
     }
     EACH (read, all)
         if (!((*read)->has & HAS_RESULT))
@@ -92,9 +169,16 @@ void print_epilogue_holes(printer *p, const roles *r, int width) {
         print_line(p, "inputs.f%d = %s;", i, print_raw(p, reads.items[i]));
     print_close(p);
 
-    print_open(p, "DEVICE void finish(PARAMETERS, const fetched &inputs, const f32 *result, %s)", where);
+    print_open(p,
+               "DEVICE void finish(PARAMETERS, const fetched &inputs, const f32 *result, %s, "
+               "const f32 *of_row = nullptr, f32 *totals = nullptr)",
+               where);
     for (int i = 0; i < reads.count; i++)
         print_assume(p, reads.items[i], arena_format(g->arena, "inputs.f%d", i));
+    for (int i = 0; i < MOST_ROW_VALUES; i++)
+        print_assume(p, named_value(g, i), arena_format(g->arena, "of_row[%d]", i));
+    for (int i = 0; i < totals.count; i++)
+        print_line(p, "totals[%d] = %s;", i, print_value(p, totals.items[i]));
     print_code(p, &stores);
     print_close(p);
 }

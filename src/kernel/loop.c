@@ -134,13 +134,6 @@ static void walk_inner(builder *b, turn_function *turn, void *data) {
     code_end(&b->code);
 }
 
-static expr combine_pairwise(op o, expr *values, int count) {
-    for (; count > 1; count /= 2)
-        for (int i = 0; i < count / 2; i++)
-            values[i] = ex_binary(o, values[2 * i], values[2 * i + 1]);
-    return values[0];
-}
-
 static expr identity_of(expr fold) {
     return ex_constant(fold->graph, fold->type, scalar_identity((op)fold->value.i, fold->type));
 }
@@ -155,7 +148,7 @@ static void fold_turn(builder *b, expr first, expr inside, void *data) {
     for (int i = 0; i < f->folds.count; i++) {
         expr fold = f->folds.items[i];
         lanes l = lanes_of(ex_guarded(inside, fold->args[0]), b->inner, first, b->s.inner_width);
-        expr part = ex_select(inside, combine_pairwise((op)fold->value.i, l.at, l.count), identity_of(fold));
+        expr part = ex_select(inside, lanes_combined((op)fold->value.i, l.at, l.count), identity_of(fold));
         code_assign(&b->code, f->totals[i], ex_binary((op)fold->value.i, f->totals[i], part));
     }
 }
@@ -188,7 +181,7 @@ static void combine_in_shared(builder *b, const folding *f, int step, int radix,
         expr parts[RADIX];
         for (int k = 0; k < radix; k++)
             parts[k] = shared_place(b, f, i, ex_addi(first, (int64_t)k * step));
-        code_assign(c, f->totals[i], combine_pairwise((op)f->folds.items[i]->value.i, parts, radix));
+        code_assign(c, f->totals[i], lanes_combined((op)f->folds.items[i]->value.i, parts, radix));
     }
     code_end(c);
 }

@@ -49,6 +49,13 @@ void print_operand_hole(printer *p, const char *name, expr operand, const roles 
                         expr length);
 /* What it takes to find one such run, in instructions. */
 double operand_cost(const group *gr, expr operand, expr along);
+/* Takes the costly values that a whole row shares out of the stores, where `of_row` then stands for them. */
+exprs take_row_values(group *gr);
+/* Writes `row_values`, which computes those. */
+void print_row_hole(printer *p, const roles *r, exprs values);
+int count_summed_stores(const group *gr);
+/* Writes `store_totals`, which makes the stores that are summed. */
+void print_totals_hole(printer *p, const roles *r);
 /* Writes `fetched`, `fetch` and `finish` for runs of `width` columns. */
 void print_epilogue_holes(printer *p, const roles *r, int width);
 /* Writes an attention's `score`. */

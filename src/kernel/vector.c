@@ -102,6 +102,13 @@ void code_store(code *c, const lanes *places, const lanes *values) {
                                     .values = COPY(c->graph->arena, expr, values->at + i, width)});
 }
 
+expr lanes_combined(op o, expr *values, int count) {
+    for (; count > 1; count /= 2)
+        for (int i = 0; i < count / 2; i++)
+            values[i] = ex_binary(o, values[2 * i], values[2 * i + 1]);
+    return values[0];
+}
+
 int widest_run(const axes *role, int most) {
     int width = role->rank ? most : 1;
     while (width > 1 && !ex_proves_multiple(ex_extent(role->at[role->rank - 1]), width))

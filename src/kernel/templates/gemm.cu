@@ -60,6 +60,7 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(KERNEL_PARAMETERS) {
         }
         commit_copies();
     }
+    prepare_rows<0>(ARGUMENTS, t);
     // A small tile has registers to spare for hiding the epilogue's reads behind the product.
     epilogue_inputs inputs;
     if (FETCHED == TURNS)

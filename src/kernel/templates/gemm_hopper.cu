@@ -66,6 +66,7 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), 
             }
     }
     __syncwarp();
+    prepare_rows<(LOADERS > 1 ? 128 * GROUPS : 0)>(ARGUMENTS, t);
     epilogue_inputs inputs;
     if (FETCHED == TURNS)
         fetch_turns(ARGUMENTS, t, inputs, 0);

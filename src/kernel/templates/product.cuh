@@ -6,6 +6,8 @@
 // Memory  partial sums go to SUMS_AT, with rows PITCH bytes apart; barriers lie at BARRIERS_AT
 // Holes   fetch          reads what the epilogue needs for a run of RUN columns
 //         finish         computes and stores that run
+//         row_values     the ROW_VALUES floats that a row's runs share; they are kept at ROW_VALUES_AT
+//         store_totals   stores the TOTALS values that `finish` gives, summed over SUMMED_RUNS runs
 //         plain_product  one element in float32 arithmetic, if operands are split
 //
 // Partial sums meet in the shared memory of the block that owns their row, and are added in a fixed order.
@@ -47,7 +49,15 @@ template <class Use> DEVICE void with_run(PARAMETERS, const tile &t, int turn, U
               run = (threadIdx.x + turn * THREADS) % ROW_RUNS;
     const position m = t.m0 + t.part * OWN_ROWS + row, n = t.n0 / RUN + run;
     if (row < OWN_ROWS && (ROWS % BM == 0 || m < ROWS) && (COLUMNS % BN == 0 || n * RUN < COLUMNS))
-        use(m, n, t.memory + SUMS_AT + row * PITCH + run * RUN * 4);
+        use(m, n, row, run);
+}
+
+// By the threads from FIRST on, while the product is under way.
+template <int FIRST> DEVICE void prepare_rows(PARAMETERS, const tile &t) {
+#pragma unroll 1
+    for (u32 row = threadIdx.x - FIRST; ROW_VALUES && row < OWN_ROWS; row += THREADS - FIRST)
+        row_values(ARGUMENTS, &shared_at<f32>(t.memory + ROW_VALUES_AT + row * ROW_VALUES * 4), t.batch,
+                   at_most<position>(t.m0 + t.part * OWN_ROWS + row, ROWS - 1));
 }
 
 struct epilogue_inputs {
@@ -58,7 +68,7 @@ DEVICE void fetch_turns(PARAMETERS, const tile &t, epilogue_inputs &inputs, int 
 #pragma unroll
     for (int i = 0; i < FETCHED; i++)
         with_run(ARGUMENTS, t, first_turn + i,
-                 [&](position m, position n, u32) { fetch(ARGUMENTS, inputs.at[i], t.batch, m, n); });
+                 [&](position m, position n, u32, u32) { fetch(ARGUMENTS, inputs.at[i], t.batch, m, n); });
 }
 
 // Alone, a block puts the sums where its operands were, so all its warps must be done with those. In a
@@ -83,12 +93,50 @@ template <class... Sums> DEVICE void put_sums(const tile &t, int warp_k, u32 row
 #endif
 }
 
+DEVICE void finish_turn(PARAMETERS, const tile &t, const fetched &inputs, int turn) {
+    f32 totals[TOTALS + 1] = {};
+    with_run(ARGUMENTS, t, turn, [&](position m, position n, u32 row, u32 run) {
+        f32 result[RUN], of_row[ROW_VALUES + 1];
+#pragma unroll
+        for (int i = 0; i < ROW_VALUES; i++)
+            of_row[i] = shared_at<f32>(t.memory + ROW_VALUES_AT + (row * ROW_VALUES + i) * 4);
+#pragma unroll
+        for (int partial = 0; partial < PARTIALS; partial++)
+            add_from_shared(result, t.memory + SUMS_AT + (partial * OWN_ROWS + row) * PITCH + run * RUN * 4,
+                            1, partial == 0);
+#if OPERANDS == SPLIT_TF32
+        // Splitting goes wrong on infinities and next to them, and then always shows it.
+        f32 zero = 0;
+#pragma unroll
+        for (int k = 0; k < RUN; k++)
+            zero += result[k] * 0;
+        if (zero != 0)
+#pragma unroll
+            for (int k = 0; k < RUN; k++)
+                result[k] =
+                    is_finite(result[k]) ? result[k] : plain_product(ARGUMENTS, t.batch, m, n * RUN + k);
+#endif
+        finish(ARGUMENTS, inputs, result, t.batch, m, n, of_row, totals);
+    });
+#if TOTALS
+#pragma unroll
+    for (int bits = 1; bits < SUMMED_RUNS; bits *= 2)
+#pragma unroll
+        for (int i = 0; i < TOTALS; i++)
+            totals[i] += SHUFFLE(totals[i], bits);
+    with_run(ARGUMENTS, t, turn, [&](position m, position n, u32, u32 run) {
+        if (run % SUMMED_RUNS == 0)
+            store_totals(ARGUMENTS, totals, t.batch, m, (natural)n / SUMMED_RUNS);
+    });
+#endif
+}
+
 // `inputs` are those of the first turns. Each later batch is read while the one before it is finished.
 DEVICE void finish_tile(PARAMETERS, const tile &t, epilogue_inputs &inputs) {
+    if (SPLIT == 1 || ROW_VALUES)
+        __syncthreads();
 #if SPLIT > 1
     barrier_wait(t.memory + BARRIERS_AT, 0);
-#else
-    __syncthreads();
 #endif
 #pragma unroll 1
     for (int turn = 0; turn < TURNS; turn += FETCHED) {
@@ -97,24 +145,6 @@ DEVICE void finish_tile(PARAMETERS, const tile &t, epilogue_inputs &inputs) {
             fetch_turns(ARGUMENTS, t, inputs, turn + FETCHED);
 #pragma unroll
         for (int i = 0; i < FETCHED; i++)
-            with_run(ARGUMENTS, t, turn + i, [&](position m, position n, u32 from) {
-                f32 result[RUN];
-#pragma unroll
-                for (int partial = 0; partial < PARTIALS; partial++)
-                    add_from_shared(result, from + partial * OWN_ROWS * PITCH, 1, partial == 0);
-#if OPERANDS == SPLIT_TF32
-                // Splitting goes wrong on infinities and next to them, and then always shows it.
-                f32 zero = 0;
-#pragma unroll
-                for (int k = 0; k < RUN; k++)
-                    zero += result[k] * 0;
-                if (zero != 0)
-#pragma unroll
-                    for (int k = 0; k < RUN; k++)
-                        result[k] = is_finite(result[k]) ? result[k]
-                                                         : plain_product(ARGUMENTS, t.batch, m, n * RUN + k);
-#endif
-                finish(ARGUMENTS, present.at[i], result, t.batch, m, n);
-            });
+            finish_turn(ARGUMENTS, t, present.at[i], turn + i);
     }
 }
