@@ -224,8 +224,9 @@ def test_float32_products_keep_infinities_and_nan(session, tmp_path, any_device,
 
 
 def test_epilogues_and_siblings_share_a_kernel(check, any_device):
-    assert check(PRODUCTS["epilogue"](Graph())).kernels == 1
-    assert check(PRODUCTS["siblings"](Graph())).kernels == (3 if any_device == "cpu" else 1)
+    splitting = FLOAT32.has_tensor_cores(any_device)  # the input, into planes
+    assert check(PRODUCTS["epilogue"](Graph())).kernels == 1 + splitting
+    assert check(PRODUCTS["siblings"](Graph())).kernels == (3 if any_device == "cpu" else 1 + splitting)
 
 
 @pytest.mark.parametrize("mode", [FLOAT32, FP16], ids=["model", "fp16"])

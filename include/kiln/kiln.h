@@ -242,7 +242,7 @@ typedef struct kiln_model kiln_model;
 /* Inputs and outputs keep the file's types under every precision. */
 typedef enum kiln_precision {
     KILN_PRECISION_MODEL, /* at least as exact as the file's types ask */
-    KILN_PRECISION_TF32,  /* products may round float32 operands to TF32 */
+    KILN_PRECISION_TF32,  /* products may round float32 operands, to TF32's accuracy or better */
     KILN_PRECISION_FP16,  /* float32 weights and activations may be held as float16; sums stay float32 */
     KILN_PRECISION_BF16,  /* the same with bfloat16 */
 } kiln_precision;

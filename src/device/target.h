@@ -19,7 +19,7 @@ typedef struct target {
     size_t shared_bytes; /* the most that one work group may have */
     size_t buffer_bytes; /* the largest allocation */
     bool has_double;
-    bool has_mma;    /* mma.sync on float16, bfloat16 and TF32, ldmatrix and cp.async */
+    bool has_mma;    /* mma.sync on float16 and bfloat16, ldmatrix and cp.async */
     bool overlaps;   /* a kernel may start before the last has ended, and must wait for it in its code */
     bool has_wgmma;  /* wgmma, and a copy engine that takes tensor maps */
     int max_cluster; /* work groups that can read each other's shared memory; 1 if none can */

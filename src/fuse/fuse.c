@@ -85,23 +85,58 @@ static int slot_of(const slotting *s, const node *n) {
     return s->gr->slots.count - 1;
 }
 
+static bool is_split(const slotting *s, expr e) {
+    return e->op == OP_LOAD && work_of(s->f, e->node)->buffer.split;
+}
+
+static expr read_plane(const slotting *s, expr load, expr plane) {
+    int number = slot_of(s, load->node);
+    expr start = ex_mul(plane, shape_count(load->graph, &load->node->shape));
+    return ex_read(load->graph, number, buffer_element(s->gr->slots.items[number].buffer), 1, load->args[0],
+                   ex_add(start, load_position(s->f, load)));
+}
+
 static expr load_to_read(expr part, void *data) {
     const slotting *s = data;
     if (part->op != OP_LOAD)
         return part;
-    int number = slot_of(s, part->node);
-    return ex_read(part->graph, number, s->gr->slots.items[number].buffer->type, 1, part->args[0],
-                   load_position(s->f, part));
+    if (!is_split(s, part))
+        return read_plane(s, part, ex_index(part->graph, 0));
+    expr plane = ex_variable(VARIABLE_PLANE, ex_index(part->graph, PLANES));
+    return planes_joined(read_plane(s, part, plane), plane);
 }
 
 static expr loads_to_reads(expr e, void *data) {
     return ex_transform(e, load_to_read, data);
 }
 
+/* A factor's planes have been packed or stored, or else are worked out as they are fetched. */
+static expr factor_plane(const slotting *s, expr factor) {
+    expr plane = s->gr->plane;
+    if (factor->variables & ex_bit(plane))
+        return factor;
+    return is_split(s, factor) ? read_plane(s, factor, plane) : plane_of(factor, plane);
+}
+
 static void assign_slots(fuser *f, group *gr) {
-    group_rewrite(gr, loads_to_reads, &(slotting){f, gr});
-    EACH (s, gr->stores)
-        gr->slots.items[s->place->value.i].written = true;
+    slotting s = {f, gr};
+    expr *factors[] = {&gr->a, &gr->b, &gr->v};
+    for (int i = 0; gr->plane && i < COUNT(factors) && *factors[i]; i++)
+        *factors[i] = factor_plane(&s, *factors[i]);
+    for (int i = gr->stores.count - 1; i >= 0; i--) {
+        store whole = gr->stores.items[i];
+        for (int k = 0; is_split(&s, whole.place) && k < PLANES; k++) {
+            expr plane = ex_index(f->graph, k);
+            store part = {read_plane(&s, whole.place, plane), plane_of(whole.value, plane)};
+            if (k == 0)
+                gr->stores.items[i] = part;
+            else
+                PUSH(f->arena, gr->stores, part);
+        }
+    }
+    group_rewrite(gr, loads_to_reads, &s);
+    EACH (each, gr->stores)
+        gr->slots.items[each->place->value.i].written = true;
 }
 
 static int divisions(const group *gr) {

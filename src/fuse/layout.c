@@ -61,7 +61,7 @@ static void end_with_one_of(buffer *b, unsigned dims) {
 static void copy_input(fuser *f, expr *operand, kiln_type type, unsigned dims, fusion *done, table *copies) {
     const node *input = (*operand)->node, *copy = table_get(copies, input);
     if (!dims || !f->options.target->has_mma || !matrix_units_take(type) ||
-        (input->type == type && dims >> last_dim(&work_of(f, input)->buffer) & 1))
+        (input->type == type && type != KILN_FLOAT32 && dims >> last_dim(&work_of(f, input)->buffer) & 1))
         return;
     if (!copy) {
         copy = graph_copy(input, input->type);

@@ -225,7 +225,7 @@ static bool can_read(const norm *n, const group *gr, expr load) {
         dimension_along(load, role->at[0]) != dimension_along(n->loop->stores.items[0].place, n->along))
         return false;
     return !factor || (linear_term(n) && gr->batch.rank == 0 && gr->columns.rank == 1 && is_packable(gr->b) &&
-                       gr->operands == work_of(n->f, n->element->node)->buffer.type);
+                       !gr->plane && gr->operands == work_of(n->f, n->element->node)->buffer.type);
 }
 
 /* A constant that holds, for each column if `body` has any, its sum along the inner axis. */

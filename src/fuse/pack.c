@@ -14,7 +14,7 @@ static axes used_axes(expr e, const axes *const *roles, int count) {
         for (int d = 0; d < roles[i]->rank; d++) {
             if (!(e->variables & ex_bit(roles[i]->at[d])))
                 continue;
-            if (used.rank == MAX_AXES - 1)
+            if (used.rank == MAX_AXES - 2)
                 return (axes){.rank = -1};
             shape_add(&used, roles[i]->at[d]);
         }
@@ -57,15 +57,18 @@ static void pad_inner(group *gr, int block) {
 
 /* For matrix units: a tile of any width is then one stretch of memory for each step along `inner`. */
 static void pack_blocks(fuser *f, group *gr) {
-    int block = STEP_BYTES / (int)type_bytes(gr->operands);
-    gr->window =
-        f->options.target->has_wgmma && kiln_type_bits(gr->operands) == 16 ? find_window(f, gr) : NULL;
+    const int block = STEP_ELEMENTS;
+    gr->window = f->options.target->has_wgmma ? find_window(f, gr) : NULL;
     if (gr->window)
         pad_inner(gr, block); /* so that a step lies within one tap */
     group_collapse(gr, &gr->inner, FIRST_INNER);
     group_collapse(gr, &gr->columns, (int)gr->columns.at[0]->value.i);
     pad_inner(gr, block);
     axes over = used_axes(gr->b, (const axes *[]){&gr->batch}, 1);
+    if (gr->plane) {
+        gr->b = plane_of(gr->b, gr->plane);
+        shape_add(&over, gr->plane);
+    }
     shape_add(&over, gr->columns.at[0]);
     shape_add(&over, gr->inner.at[0]);
     gr->b = pack(gr->b, &over, gr->operands, block);

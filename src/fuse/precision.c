@@ -102,13 +102,19 @@ static bool is_activation(const group *gr, expr value) {
 
 void choose_types(fuser *f, group *gr) {
     kiln_type narrow = narrow_type(f);
-    gr->tf32 = f->options.precision == KILN_PRECISION_TF32;
+    bool planes = f->options.target->has_mma;
+    if (planes && gr->kind != GROUP_LOOP && gr->operands == KILN_FLOAT32) {
+        /* Two planes are more exact than TF32, and take half the products of three. */
+        int count = f->options.precision == KILN_PRECISION_TF32 ? 2 : PLANES;
+        gr->plane = ex_variable(VARIABLE_PLANE, ex_index(f->graph, count));
+        gr->operands = KILN_BFLOAT16;
+    }
     gr->relaxed = true;
     EACH (s, gr->stores) {
         work *w = work_of(f, s->place->node);
-        bool free_to_choose =
-            narrow != KILN_FLOAT32 && w->buffer.type == KILN_FLOAT32 && w->output < 0 && !w->node->update;
-        if (free_to_choose &&
+        bool free_to_choose = w->buffer.type == KILN_FLOAT32 && w->output < 0 && !w->node->update;
+        w->buffer.split = free_to_choose && planes && w->operand == KILN_FLOAT32 && w->last_dims;
+        if (free_to_choose && narrow != KILN_FLOAT32 &&
             (w->operand == narrow || (is_activation(gr, s->value) && !is_risky(f, s->value))))
             w->buffer.type = narrow;
         gr->relaxed = gr->relaxed && (w->buffer.type == KILN_FLOAT16 || w->buffer.type == KILN_BFLOAT16);

@@ -84,7 +84,7 @@ const window *find_window(fuser *f, const group *gr) {
                 {1, 1}};
     axes rows = gr->rows, inner = gr->inner;
     expr along = take_axis(&inner, load->args[1 + channel]);
-    if (b->type != gr->operands || !along || along != load->args[1 + channel] ||
+    if (buffer_element(b) != gr->operands || !along || along != load->args[1 + channel] ||
         ex_extent(along) != channels || channels->lo < LEAST_CHANNELS ||
         !ex_proves_multiple(channels, OPERAND_RUN))
         return NULL;

@@ -76,9 +76,10 @@ expr group_collapse(group *gr, axes *role, int number) {
 /* Equal expressions have one address. A window follows from `a`. */
 const char *group_signature(const group *gr) {
     text t = {.arena = gr->graph->arena};
-    text_add(&t, "%d %d %d %d %d %d %d %d %p %p %p %p %p", gr->kind, gr->along_inner, gr->operands, gr->tf32,
-             gr->zero_if_masked, gr->relaxed, gr->rows_apart, gr->window != NULL, (const void *)gr->step,
-             (const void *)gr->a, (const void *)gr->b, (const void *)gr->v, (const void *)gr->score);
+    text_add(&t, "%d %d %d %p %d %d %d %d %p %p %p %p %p", gr->kind, gr->along_inner, gr->operands,
+             (const void *)gr->plane, gr->zero_if_masked, gr->relaxed, gr->rows_apart, gr->window != NULL,
+             (const void *)gr->step, (const void *)gr->a, (const void *)gr->b, (const void *)gr->v,
+             (const void *)gr->score);
     const axes *roles[] = {&gr->batch, &gr->rows, &gr->columns, &gr->inner, &gr->keys};
     for (int i = 0; i < COUNT(roles); i++)
         for (int d = 0; d < roles[i]->rank; d++)
@@ -86,7 +87,7 @@ const char *group_signature(const group *gr) {
     EACH (s, gr->stores)
         text_add(&t, " %p=%p/%d", (const void *)s->place, (const void *)s->value, s->summed);
     EACH (s, gr->slots)
-        text_add(&t, " %d/%d", s->buffer->type, s->buffer->role == BUFFER_CONSTANT);
+        text_add(&t, " %d/%d", buffer_element(s->buffer), s->buffer->role == BUFFER_CONSTANT);
     return text_string(&t);
 }
 

@@ -25,10 +25,15 @@ typedef struct buffer {
     const node *node;
     enum { BUFFER_SCRATCH, BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_CONSTANT } role;
     kiln_type type;      /* may be narrower than the node's */
+    bool split;          /* float32 that lies as PLANES tensors of bfloat16, one after another */
     int order[MAX_AXES]; /* the node's dimensions from outermost to innermost in memory */
     int position;        /* among the inputs or the outputs */
     int number;          /* its position among the fuser's buffers */
 } buffer;
+
+static inline kiln_type buffer_element(const buffer *b) {
+    return b->split ? KILN_BFLOAT16 : b->type;
+}
 
 typedef struct slot {
     const buffer *buffer;
@@ -56,7 +61,7 @@ typedef struct group {
     bool along_inner; /* GROUP_LOOP: neighbours in memory differ in the last inner axis, not the last row axis
                        */
     kiln_type operands; /* what a product's factors may be rounded to */
-    bool tf32;          /* float32 factors may be rounded to TF32 */
+    expr plane; /* if not null, the factors are planes of float32 numbers, and this variable counts them */
     const window
         *window; /* what `a` is, if it is that; its rows and inner axes are then the windows and their taps */
     bool zero_if_masked; /* GROUP_ATTENTION: a row whose softmax is NaN has weights of 0 */
@@ -64,9 +69,10 @@ typedef struct group {
     LIST(const char *) origins;
 } group;
 
-/* Matrix units go along the inner axis in steps of this many bytes. */
-enum { STEP_BYTES = 128 };
+/* Matrix units go along the inner axis in steps of this many elements. */
+enum { STEP_ELEMENTS = 64 };
 enum { SUMMED_COLUMNS = 32 };
+enum { PLANES = 3, PLANE_SCALE = 256, VARIABLE_PLANE = MAX_VARIABLES - 3 };
 
 static inline bool matrix_units_take(kiln_type operands) {
     return operands == KILN_FLOAT16 || operands == KILN_BFLOAT16 || operands == KILN_FLOAT32;
@@ -85,6 +91,11 @@ expr group_collapse(group *gr, axes *role, int number);
 const char *group_signature(const group *gr);
 /* A copy that may be rewritten. */
 group *group_clone(const group *gr);
+
+/* One of the bfloat16 numbers that a float32 splits into (planes.c). */
+expr plane_of(expr x, expr plane);
+/* The float32 whose planes are `part` at each value of the variable `plane`. */
+expr planes_joined(expr part, expr plane);
 
 expr ex_read(graph *g, int slot_number, kiln_type storage, int width, expr guard, expr index);
 expr ex_result(graph *g, arith type);

@@ -15,12 +15,12 @@ typedef struct problem {
     roles roles;
     int64_t batch, rows, keys;
     bool keys_known;
-    int bytes, terms; /* of an operand, and the products that one takes */
+    int planes, terms; /* of an operand, and the products of planes that one product takes */
 } problem;
 
 static problem problem_of(group *gr, const target *t) {
     code numbers = code_create(gr->graph);
-    problem p = {t, gr, collapse_roles(gr, &numbers), .bytes = (int)type_bytes(gr->operands)};
+    problem p = {t, gr, collapse_roles(gr, &numbers)};
     expr rows = role_size(p.roles.row), keys = role_size(p.roles.key), batch = role_size(p.roles.batch);
     /* One class, of all the queries there are, stands for the three sizes. */
     int64_t queries = typical_size(ex_floordivi(ex_mul(batch, rows), batch->lo)), guess = MIN(queries, 256);
@@ -28,7 +28,8 @@ static problem problem_of(group *gr, const target *t) {
     p.rows = ex_is_constant(rows) ? rows->value.i : ex_is_constant(batch) ? queries : guess;
     p.keys = p.keys_known ? keys->value.i : MAX(p.rows, ex_is_constant(rows) ? 256 : 32);
     p.batch = ceil_div(queries * batch->lo, p.rows);
-    p.terms = p.bytes == 2 || gr->tf32 ? 1 : 3;
+    p.planes = (int)role_size(p.roles.plane)->lo;
+    p.terms = p.planes * (p.planes + 1) / 2;
     return p;
 }
 
@@ -47,7 +48,7 @@ static int barriers_at(const schedule *s, const problem *p) {
     int head = padded(s, p->roles.inner), value = padded(s, p->roles.column),
         spare = s->form == FORM_MMA ? 16 : 0;
     int keys = s->stages * s->columns * (s->form == FORM_MMA ? s->warps_k : 1);
-    return MAX(s->rows * (p->bytes * head + spare) + keys * (p->bytes * (head + value) + 2 * spare),
+    return MAX(s->rows * (2 * p->planes * head + spare) + keys * 2 * (p->planes * (head + value) + spare),
                s->warps_k * s->rows * 4 * (value + 8));
 }
 
@@ -57,10 +58,12 @@ static size_t shared_bytes(const schedule *s, const problem *p) {
 
 static int registers_of(const schedule *s, const problem *p) {
     int head = padded(s, p->roles.inner), value = padded(s, p->roles.column);
-    if (s->form == FORM_WGMMA)
-        return value / 2 + s->columns * 5 / 8 + 30;
-    return s->depth * (head * p->bytes / 8 + value / 2 + s->columns / (p->terms > 1 ? 1 : 2)) +
-           (p->terms > 1 ? 60 : 40);
+    if (p->planes > 1 && s->form == FORM_WGMMA)
+        return value / 2 + p->planes * MAX(s->columns / 2, s->columns / 4 + value / 2) + 30;
+    if (p->planes > 1)
+        return value / 2 + s->columns + 70;
+    return s->form == FORM_WGMMA ? value / 2 + s->columns * 5 / 8 + 30
+                                 : s->depth * (head / 4 + value / 2 + s->columns / 2) + 40;
 }
 
 static bool two_fit(const schedule *s, const problem *p) {
@@ -74,16 +77,15 @@ static double estimate(const schedule *s, const problem *p) {
            warps = s->warps_m * s->warps_k;
     double value = padded(s, p->roles.column), lengths = padded(s, p->roles.inner) + value,
            scores = s->depth * s->columns * 16;
-    double loading = s->warps_k * s->columns * lengths * p->bytes / 85;
+    double loading = s->warps_k * s->columns * lengths * 2 * p->planes / 85;
     /* One warp's step: issuing its instructions, its time on a tensor core, and its share of shared memory's
      * bandwidth. */
-    double issuing = scores / 5 + s->depth * (value / 2 + 60), multiplying = scores * lengths / 500,
-           reading = s->columns * lengths / 256;
+    double issuing = scores / 5 * (1 + p->planes) / 2 + s->depth * (value / 2 * p->planes + 60),
+           multiplying = p->terms * scores * lengths / 500, reading = p->terms * s->columns * lengths / 256;
     if (s->form == FORM_MMA) {
-        multiplying *= 1.6 * p->terms * p->bytes / 2;
-        reading *= 2 * p->bytes;
-        issuing += multiplying / 6 + reading / 4 + loading * 3 / warps +
-                   (p->terms > 1 ? s->columns * lengths / 8 + multiplying / 4 : 0);
+        multiplying *= 1.6;
+        reading *= 4.0 * p->planes / p->terms;
+        issuing += multiplying / (p->planes > 1 ? 2 : 6) + reading / 4 + loading * 3 / warps;
     }
     double busy =
         steps * fmax(fmax(fmax(issuing, multiplying) * ceil(warps / 4) * 1.25, reading * warps), loading);
@@ -100,6 +102,8 @@ static void add_tiling(const problem *p, schedule s, candidates *list) {
     bool idle_warps = (p->keys_known && (int64_t)(s.warps_k - 1) * s.columns >= p->keys) ||
                       (s.warps_m > (s.form == FORM_WGMMA ? 4 : 1) &&
                        s.rows >= 2 * MIN(role_size(p->roles.row)->hi, INT32_MAX));
+    while (s.form == FORM_WGMMA && s.stages > s.warps_k && shared_bytes(&s, p) > p->target->shared_bytes)
+        s.stages -= s.warps_k;
     if (!idle_warps && registers_of(&s, p) <= MIN(250, 65536 / threads_of(&s) / 8 * 8) &&
         shared_bytes(&s, p) <= p->target->shared_bytes)
         PUSH(p->group->graph->arena, *list, (candidate){s, estimate(&s, p)});
@@ -161,7 +165,7 @@ static void print_operands(printer *p, const roles *r, const schedule *s) {
 }
 
 generated generate_attention(group *gr, printer *p, const schedule *s) {
-    int run = widest_run(&gr->columns, MAX_ACCESS_BYTES / (int)type_bytes(gr->operands));
+    int run = widest_run(&gr->columns, MAX_LANES);
     problem job = problem_of(gr, p->target);
     const roles *r = &job.roles;
     while (run > 4 && s->rows * padded(s, r->column) / run < threads_of(s) - 32)

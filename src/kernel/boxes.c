@@ -84,7 +84,7 @@ static bool find_tiles(boxes *b, expr read, expr across, expr along) {
            add_terms(b, rest);
 }
 
-static bool find_windows(boxes *b, const window *w, expr row) {
+static bool find_windows(boxes *b, const window *w, expr row, expr plane) {
     graph *g = row->graph;
     shape corners = {3, {w->pictures, w->corners[1], w->corners[0]}};
     shape taps = {3, {ex_index(g, w->taps[1]), ex_index(g, w->taps[0]), ex_ceildivi(w->channels, BOX_WIDTH)}};
@@ -104,12 +104,13 @@ static bool find_windows(boxes *b, const window *w, expr row) {
     }
     b->map.fixed.windows = true;
     b->map.offset = ex_index(g, 0);
-    return fits && add_dimension(b, corner.at[0], w->pictures, stride);
+    /* Each plane counts as further pictures. */
+    return fits && add_dimension(b, plane ? ex_add(corner.at[0], ex_mul(plane, w->pictures)) : corner.at[0],
+                                 plane ? ex_mul(ex_extent(plane), w->pictures) : w->pictures, stride);
 }
 
 static bool find_boxes(boxes *b, const group *gr, expr operand, expr across, expr along) {
-    if (operand->op != OP_READ || operand->storage != gr->operands || kiln_type_bits(gr->operands) != 16 ||
-        along->op != OP_VARIABLE ||
+    if (operand->op != OP_READ || operand->storage != gr->operands || along->op != OP_VARIABLE ||
         ((operand->args[0]->has | operand->args[1]->has) & (HAS_DATA | HAS_CHECK)))
         return false;
     boxes none = {{.slot = (int)operand->value.i},
@@ -118,7 +119,7 @@ static bool find_boxes(boxes *b, const group *gr, expr operand, expr across, exp
     if (find_tiles(b, operand, across, along))
         return true;
     *b = none;
-    return operand == gr->a && gr->window && find_windows(b, gr->window, across);
+    return operand == gr->a && gr->window && find_windows(b, gr->window, across, gr->plane);
 }
 
 bool has_boxes(const group *gr, expr operand, expr across, expr along) {
@@ -133,8 +134,9 @@ void print_box_hole(printer *p, const char *name, expr operand, const roles *r, 
         graph_fail(operand->graph, KILN_ERROR_UNSUPPORTED, "the copy engine cannot fetch an operand");
     b.map.fixed.box_rows = box_rows;
     p->maps[p->map_count++] = b.map;
-    print_open(p, "DEVICE void %s(PARAMETERS, const tensor_map &map, u32 to, u32 barrier, %s, %s, %s)", name,
-               hole_parameter(p, r->batch), hole_parameter(p, across), hole_parameter(p, b.step));
+    print_open(p, "DEVICE void %s(PARAMETERS, const tensor_map &map, u32 to, u32 barrier, %s, %s, %s, %s)",
+               name, hole_parameter(p, r->plane), hole_parameter(p, r->batch), hole_parameter(p, across),
+               hole_parameter(p, b.step));
     text list = {.arena = p->out.arena};
     for (int d = 0; d < b.map.fixed.rank + 2 * b.map.fixed.windows; d++)
         text_add_item(&list, print_value(p, b.at[d]));
@@ -155,11 +157,17 @@ void print_wgmma(printer *p, int columns, bool from_registers) {
                      columns, text_string(&names));
     print_line(p, "#ifndef KILN_PTX");
     if (from_registers) {
-        print_open(p, "DEVICE void start_product(f32 (&sums)[%d][4], const u32 (&a)[4], u64 b)", columns / 8);
-        print_line(p, "asm volatile(\"%s, {%%%d, %%%d, %%%d, %%%d}, %%%d, 1, 1, 1, 1;\"", start, count,
-                   count + 1, count + 2, count + 3, count + 4);
-        print_line(p, ": %s : \"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b));",
-                   text_string(&sums));
+        print_open(p,
+                   "DEVICE void start_product(f32 (&sums)[%d][4], const u32 (&a)[4], u64 b, bool keep_sums)",
+                   columns / 8);
+        print_line(
+            p,
+            "asm volatile(\"{ .reg .pred keep; setp.ne.b32 keep, %%%d, 0; %s, {%%%d, %%%d, %%%d, %%%d}, "
+            "%%%d, keep, 1, 1, 1; }\"",
+            count + 5, start, count, count + 1, count + 2, count + 3, count + 4);
+        print_line(
+            p, ": %s : \"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b), \"r\"((int)keep_sums));",
+            text_string(&sums));
     } else {
         print_open(p, "DEVICE void start_product(f32 (&sums)[%d][4], u64 a, u64 b, bool keep_sums)",
                    columns / 8);

@@ -9,6 +9,7 @@
 
 extern const char template_product[], template_gemm[], template_gemm_hopper[];
 
+enum { STEP_BYTES = 2 * STEP_ELEMENTS };
 enum { MOST_MMA_STAGES = 12, MOST_WGMMA_STAGES = 24, MOST_SPLIT = 8 };
 
 typedef struct problem {
@@ -16,7 +17,8 @@ typedef struct problem {
     roles roles;
     expr step_count;
     int64_t batch, rows, columns, steps;
-    bool constant_b, split_operands;
+    bool constant_b;
+    int planes, terms; /* of an operand, and the products of planes that one product takes */
     exprs row_values;
     int summed_stores;
     double a_cost, b_cost,
@@ -26,7 +28,7 @@ typedef struct problem {
 static problem problem_of(group *gr, const target *t) {
     code numbers = code_create(gr->graph);
     problem p = {t, collapse_roles(gr, &numbers)};
-    int step = STEP_BYTES / (int)type_bytes(gr->operands);
+    const int step = STEP_ELEMENTS;
     p.step_count = graph_size(ex_ceildivi(role_size(p.roles.inner), step));
     p.batch = role_size(p.roles.batch)->lo;
     p.rows = typical_size(role_size(p.roles.row));
@@ -35,7 +37,8 @@ static problem problem_of(group *gr, const target *t) {
     p.row_values = take_row_values(gr);
     p.summed_stores = count_summed_stores(gr);
     p.constant_b = reads_constant(gr, gr->b);
-    p.split_operands = gr->operands == KILN_FLOAT32 && !gr->tf32;
+    p.planes = (int)role_size(p.roles.plane)->lo;
+    p.terms = p.planes * (p.planes + 1) / 2;
     return p;
 }
 
@@ -69,7 +72,7 @@ typedef struct memory {
 } memory;
 
 static memory memory_of(const schedule *s, const problem *p) {
-    int stages = s->stages * s->depth * (s->rows + s->columns) * STEP_BYTES,
+    int stages = s->stages * s->depth * p->planes * (s->rows + s->columns) * STEP_BYTES,
         sums = s->warps_k * s->rows * sum_pitch(s) * 4;
     memory m = {s->split > 1 ? stages : 0};
     m.row_values_at = MAX(stages, m.sums_at + sums);
@@ -82,9 +85,15 @@ static bool is_resident(const schedule *s, const problem *p) {
     return ex_is_constant(p->step_count) && ceil_div(p->steps, s->split) <= (int64_t)s->stages * s->depth;
 }
 
+static int registers_of(const schedule *s, const problem *p) {
+    if (s->form == FORM_MMA)
+        return sums_a_thread(s) + 30 + 30 * p->planes;
+    return sums_a_thread(s) * (p->planes + (p->planes == PLANES)) + 32;
+}
+
 static bool two_fit(const schedule *s, const problem *p) {
-    int registers = sums_a_thread(s) * (p->split_operands ? 2 : 1) + (s->form == FORM_MMA ? 60 : 32);
-    return leaves_room((size_t)memory_of(s, p).bytes, p->target) && 2 * threads_of(s) * registers <= 65536;
+    return leaves_room((size_t)memory_of(s, p).bytes, p->target) &&
+           2 * threads_of(s) * registers_of(s, p) <= 65536;
 }
 
 /* ---- Estimates ---- */
@@ -92,22 +101,19 @@ static bool two_fit(const schedule *s, const problem *p) {
 /* What one step keeps a multiprocessor busy for, and how long it takes a block that has it alone. */
 static double step_cycles(const schedule *s, const problem *p, bool alone) {
     double area = s->rows * s->columns, lines = s->rows + s->columns;
-    double arriving = lines * STEP_BYTES / 85,
+    double arriving = p->planes * lines * STEP_BYTES / 85,
            waiting = is_resident(s, p) || !alone ? 0 : 1000.0 / (s->stages - 1) / s->depth;
     if (s->form == FORM_WGMMA) {
         double wide = is_swapped(s) ? s->columns : s->rows, reading = wide + area / 64;
-        return fmax(fmax(area / 30, (lines + reading) * 0.85),
-                    fmax(fmax(arriving, waiting), alone ? 60 + 50.0 / s->depth : 0));
+        double busy = fmax(p->terms * area / 30, (p->planes * lines + p->terms * reading) * 0.85);
+        double draining = p->planes == PLANES && alone && threads_of(s) == 256 ? 150 : 0;
+        return fmax(busy + draining, fmax(fmax(arriving, waiting), alone ? 60 + 50.0 / s->depth : 0));
     }
-    double reading = s->rows * s->warps_n + s->columns * s->warps_m, warps = threads_of(s) / 32.0;
-    double issuing =
-        (s->rows * p->a_cost + s->columns * p->b_cost) / 16 + warps * 4 + reading / 16 + area / 128;
-    double multiplying = area / 19;
-    if (p->split_operands) {
-        issuing += reading + area / 20;
-        multiplying *= 3;
-    }
-    double busy = fmax(fmax(multiplying, lines + reading), issuing);
+    double reading = p->planes * (s->rows * s->warps_n + s->columns * s->warps_m),
+           warps = threads_of(s) / 32.0;
+    double issuing = p->planes * (s->rows * p->a_cost + s->columns * p->b_cost) / 16 + warps * 4 +
+                     reading / 16 + area / 128 * (p->planes > 1 ? 3 * p->terms : 1);
+    double busy = fmax(fmax(p->terms * area / 19, p->planes * lines + reading), issuing);
     return fmax(fmax(arriving, waiting), alone ? 70 + busy + issuing * (warps < 8 ? 1 : 0.3) : busy * 1.15);
 }
 
@@ -137,7 +143,7 @@ static void add_stagings(const problem *p, schedule s, candidates *list) {
         ex_is_constant(p->step_count) ? ceil_div(p->steps, (int64_t)s.split * s.depth) : INT32_MAX;
     bool listed_large = false;
     for (s.stages = (int)MIN(rounds, s.form == FORM_MMA ? MOST_MMA_STAGES : MOST_WGMMA_STAGES);
-         s.stages >= MIN(rounds, 3); s.stages--) {
+         s.stages >= MIN(rounds, p->planes > 1 ? 2 : 3); s.stages--) {
         size_t bytes = (size_t)memory_of(&s, p).bytes;
         bool small = leaves_room(bytes, p->target);
         if (bytes > p->target->shared_bytes || (listed_large && !small))
@@ -164,8 +170,9 @@ static void add_splits(const problem *p, schedule s, candidates *list) {
                             tiles * s.split > 2 * (int64_t)p->target->cores))
             return;
         /* Short steps go several to a barrier. */
-        int most =
-            s.form == FORM_MMA || !ex_is_constant(p->step_count) ? 1 : MAX(1, 256 / (s.rows + s.columns));
+        int most = s.form == FORM_MMA || !ex_is_constant(p->step_count)
+                       ? 1
+                       : MAX(1, 256 / p->planes / (s.rows + s.columns));
         for (s.depth = MIN(most, 3); s.depth > 1 && p->steps % ((int64_t)s.split * s.depth); s.depth--) {
         }
         add_stagings(p, s, list);
@@ -201,8 +208,11 @@ static void list_wgmma(const problem *p, candidates *list) {
                             : narrow <= 64                      ? is_snug(narrow, narrow - 8, narrow_size) &&
                                                  (narrow % 16 == 0 || narrow <= 24)
                                            : narrow % 32 == 0 && is_snug(narrow, narrow - 32, narrow_size);
-                if (even && is_snug(wide, wide - 64, wide_size) &&
-                    sums_a_thread(&s) <= (groups == 3 ? 96 : 128) && (!swap || narrow % 64))
+                if (even && is_snug(wide, wide - 64, wide_size) && sums_a_thread(&s) <= 128 &&
+                    registers_of(&s, p) <= (groups == 3   ? 128
+                                            : groups == 2 ? 192
+                                                          : 224) &&
+                    (!swap || narrow % 64))
                     add_splits(p, s, list);
             }
     }
@@ -225,7 +235,7 @@ static void print_operands(printer *p, const problem *job, const schedule *s, te
     const group *gr = p->group;
     const roles *r = &job->roles;
     if (s->form == FORM_MMA) {
-        expr length = ex_muli(job->step_count, STEP_BYTES / (int)type_bytes(gr->operands));
+        expr length = ex_muli(job->step_count, STEP_ELEMENTS);
         print_operand_hole(p, "load_a", gr->a, r, r->row, r->inner, length);
         print_operand_hole(p, "load_b", gr->b, r, r->column, r->inner, length);
         define(settings, "WARPS_M", "%d", s->warps_m);
@@ -248,14 +258,14 @@ generated generate_gemm(group *gr, printer *p, const schedule *s) {
     const roles *r = &job.roles;
     expr rows = role_size(r->row), columns = role_size(r->column);
     /* Shorter runs keep all threads busy in a small tile's epilogue. */
-    while (run > 4 && (s->rows * s->columns / s->split / run < threads_of(s) || gr->operands == KILN_FLOAT32))
+    while (run > 4 && s->rows * s->columns / s->split / run < threads_of(s))
         run /= 2;
     text settings = {.arena = gr->graph->arena};
     print_operands(p, &job, s, &settings);
     print_row_hole(p, r, job.row_values);
     print_epilogue_holes(p, r, run);
     print_totals_hole(p, r);
-    if (job.split_operands)
+    if (job.planes > 1)
         print_product_hole(p, r);
     memory m = memory_of(s, &job);
     define(&settings, "ROWS", "%s", print_value(p, rows));

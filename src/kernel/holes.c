@@ -1,7 +1,7 @@
 /* Fills the holes of the tensor-core templates: how operands are found, and what becomes of the result. */
 #include "kernel/schedule.h"
 
-extern const char template_mma[], template_hopper[];
+extern const char template_mma[], template_hopper[], template_wgmma[];
 
 enum { LEAST_ROW_COST = 20, MOST_ROW_VALUES = 4 };
 
@@ -12,6 +12,7 @@ roles collapse_roles(group *gr, code *c) {
     r.column = group_collapse(gr, &gr->columns, code_variable_number(c));
     r.key = group_collapse(gr, &gr->keys, code_variable_number(c));
     r.inner = group_collapse(gr, &gr->inner, code_variable_number(c));
+    r.plane = gr->plane ? gr->plane : ex_index(gr->graph, 0);
     return r;
 }
 
@@ -20,14 +21,10 @@ const char *hole_parameter(printer *p, expr variable) {
                                        : "position";
 }
 
-static int run_length(const group *gr) {
-    return MAX_ACCESS_BYTES / (int)type_bytes(gr->operands);
-}
-
 /* One run of an operand, as reads if it is nothing more, or else as values. True if it can be copied as it
  * lies. */
 static bool operand_run(const group *gr, expr operand, expr along, expr length, expr *run, lanes *l) {
-    int count = run_length(gr);
+    const int count = MAX_LANES;
     *run = ex_variable(MAX_VARIABLES - 1, graph_size(ex_floordivi(length, count)));
     /* A variable that may pass the extent, so that the guard is not simplified away. */
     expr padded = ex_variable(MAX_VARIABLES - 2, graph_size(length)), first = ex_muli(*run, count);
@@ -44,7 +41,7 @@ double operand_cost(const group *gr, expr operand, expr along) {
     lanes l;
     if (operand_run(gr, operand, along, length, &run, &l))
         return ex_is(l.at[0]->args[0], 1) ? 3 : 8;
-    return 14.0 * l.count;
+    return (gr->plane ? 8.0 : 14.0) * l.count;
 }
 
 void print_operand_hole(printer *p, const char *name, expr operand, const roles *r, expr across, expr along,
@@ -52,8 +49,9 @@ void print_operand_hole(printer *p, const char *name, expr operand, const roles 
     expr run;
     lanes l;
     bool copied = operand_run(p->group, operand, along, length, &run, &l);
-    print_open(p, "DEVICE void %s(PARAMETERS, u32 to, bool valid, %s, %s, %s)", name,
-               hole_parameter(p, r->batch), hole_parameter(p, across), hole_parameter(p, run));
+    print_open(p, "DEVICE void %s(PARAMETERS, u32 to, bool valid, %s, %s, %s, %s)", name,
+               hole_parameter(p, r->plane), hole_parameter(p, r->batch), hole_parameter(p, across),
+               hole_parameter(p, run));
     if (copied) {
         const char *guard = print_value(p, l.at[0]->args[0]), *index = print_value(p, l.at[0]->args[1]);
         print_line(p, "copy_async(to, s%d + %s, valid && %s);", (int)l.at[0]->value.i, index, guard);
@@ -197,7 +195,10 @@ void print_product_hole(printer *p, const roles *r) {
     c.variables = MAX_VARIABLES - 1;
     expr sum = code_register(&c, ex_like(gr->a, 0)),
          k = code_loop(&c, ex_index(gr->graph, 0), role_size(r->inner), 1, 1);
-    code_assign(&c, sum, ex_add(sum, ex_substitute_one(ex_mul(gr->a, gr->b), r->inner, k)));
+    code_assign(
+        &c, sum,
+        ex_add(sum, ex_substitute_one(ex_mul(planes_joined(gr->a, r->plane), planes_joined(gr->b, r->plane)),
+                                      r->inner, k)));
     code_end(&c);
     print_open(p, "SELDOM f32 plain_product(PARAMETERS, %s, %s, %s)", hole_parameter(p, r->batch),
                hole_parameter(p, r->row), hole_parameter(p, r->column));
@@ -224,16 +225,13 @@ generated assemble_template(printer *p, const char *kind, const text *settings, 
                             const char *own_part) {
     const group *gr = p->group;
     text body = {.arena = p->out.arena};
-    define(&body, "OPERANDS", "%s",
-           gr->operands == KILN_FLOAT16    ? "F16"
-           : gr->operands == KILN_BFLOAT16 ? "BF16"
-           : gr->tf32                      ? "TF32"
-                                           : "SPLIT_TF32");
+    define(&body, "OPERANDS", "%s", gr->operands == KILN_FLOAT16 ? "F16" : "BF16");
+    define(&body, "PLANES", "%d", gr->plane ? (int)gr->plane->hi + 1 : 1);
     define(&body, "KERNEL_PARAMETERS", "%s", print_kernel_parameters(p));
     define(&body, "PARAMETERS", "%s", print_parameters(p));
     define(&body, "ARGUMENTS", "%s", print_arguments(p));
-    text_add(&body, "%s\n%s\n%s\n%s\n%s\n%s", print_index_types(p), template_mma,
+    text_add(&body, "%s\n%s\n%s\n%s\n%s\n%s\n%s", print_index_types(p), template_mma,
              p->target->max_cluster > 1 || p->target->has_wgmma ? template_hopper : "", text_string(&p->out),
-             shared_part, own_part);
+             p->map_count ? template_wgmma : "", shared_part, own_part);
     return assemble_kernel(p, kind, text_string(settings), text_string(&body));
 }

@@ -349,8 +349,8 @@ static const char *for_parameters(const printer *p, const char *constant, const 
     text t = {.arena = p->out.arena};
     for (int i = 0; i < p->group->slots.count; i++) {
         const buffer *b = p->group->slots.items[i].buffer;
-        add_parameter(&t, separator, b->role == BUFFER_CONSTANT ? constant : other, storage_name(p, b->type),
-                      FORMAT(p, "s%d", i));
+        add_parameter(&t, separator, b->role == BUFFER_CONSTANT ? constant : other,
+                      storage_name(p, buffer_element(b)), FORMAT(p, "s%d", i));
     }
     if (p->faults)
         add_parameter(&t, separator, other, "u32", "fault");

@@ -36,7 +36,7 @@ generated assemble_kernel(const printer *p, const char *kind, const char *settin
 
 /* A role that has been collapsed into one variable, or the constant 0. */
 typedef struct roles {
-    expr batch, row, column, inner, key;
+    expr batch, row, column, inner, key, plane;
 } roles;
 
 roles collapse_roles(group *gr, code *c);

@@ -45,21 +45,33 @@ static double rounding_of(kiln_type type) {
     return type == KILN_BFLOAT16 ? 0x1p-8 : type == KILN_FLOAT16 ? 0x1p-11 : 0x1p-16;
 }
 
+static double element_of(const buffer *b, const char *bytes, size_t count, size_t i) {
+    double value = 0;
+    for (size_t plane = b->split ? PLANES : 1; plane-- > 0;)
+        value = value / PLANE_SCALE + scalar_read(buffer_element(b), bytes, (int64_t)(plane * count + i)).f;
+    return value;
+}
+
 /* No element may be off by more than a few roundings of the largest. */
-static bool slot_agrees(kiln_type type, double rounding, const char *expected, const char *got,
+static bool slot_agrees(const buffer *of, double rounding, const char *expected, const char *got,
                         size_t bytes) {
     if (!memcmp(expected, got, bytes))
         return true;
-    if (!arith_is_float(arith_of(type)))
+    if (!arith_is_float(arith_of(of->type)))
         return false;
     double largest = 0, worst = 0;
-    size_t size = type_bytes(type), stride = 1 + bytes / size / 4096;
-    for (size_t i = 0; i < bytes / size; i++) {
-        bool same = size == 2 ? !memcmp(expected + 2 * i, got + 2 * i, 2)
+    size_t size = type_bytes(buffer_element(of)), count = bytes / size / (of->split ? PLANES : 1);
+    size_t stride = 1 + count / 4096;
+    /* Where the second planes are the same too, the third are far under what is allowed. */
+    const size_t second = of->split ? count * size : 0;
+    for (size_t i = 0, next = 0; i < count; i++) {
+        bool same = size == 2 ? !memcmp(expected + 2 * i, got + 2 * i, 2) &&
+                                    !memcmp(expected + second + 2 * i, got + second + 2 * i, 2)
                               : !memcmp(expected + size * i, got + size * i, size);
-        if (same && i % stride)
+        if (same && i < next)
             continue;
-        double a = scalar_read(type, expected, (int64_t)i).f, b = scalar_read(type, got, (int64_t)i).f;
+        next = i + stride;
+        double a = element_of(of, expected, count, i), b = element_of(of, got, count, i);
         if (!isfinite(a) || !isfinite(b)) {
             if (a != b && !(isnan(a) && isnan(b)))
                 return false;
@@ -76,9 +88,11 @@ bool results_agree(const results *expected, const results *got, const plan *p, i
     size_t at = 0;
     EACH (s, gr->slots) {
         size_t bytes = s->written ? buffer_bytes(s->buffer, p->call.symbols) : 0;
-        double rounding =
-            fmax(rounding_of(s->buffer->type), rounding_of(gr->tf32 ? KILN_FLOAT16 : gr->operands));
-        if (!slot_agrees(s->buffer->type, rounding, expected->bytes + at, got->bytes + at, bytes))
+        kiln_type operands = !gr->plane                   ? gr->operands
+                             : gr->plane->hi + 1 < PLANES ? KILN_FLOAT16
+                                                          : KILN_FLOAT32;
+        double rounding = fmax(rounding_of(s->buffer->type), rounding_of(operands));
+        if (!slot_agrees(s->buffer, rounding, expected->bytes + at, got->bytes + at, bytes))
             return false;
         at += bytes;
     }

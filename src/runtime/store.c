@@ -52,7 +52,7 @@ void store_measure(const device_store *s, kiln_model_stats *stats) {
 }
 
 size_t buffer_bytes(const buffer *b, const int64_t *symbols) {
-    int64_t bytes = (int64_t)type_bytes(b->type);
+    int64_t bytes = (int64_t)type_bytes(buffer_element(b)) * (b->split ? PLANES : 1);
     for (int d = 0; d < b->node->shape.rank; d++)
         bytes = saturating_mul(bytes, ex_evaluate(b->node->shape.at[d], symbols, NULL).i);
     return (size_t)MIN(bytes, PTRDIFF_MAX / 2);

@@ -6,8 +6,6 @@
 
 enum { EMULATOR_MAX_PARAMETERS = 512, EMULATOR_SHARED_BASE = 1024 };
 
-typedef enum emulator_type { EMULATOR_F16, EMULATOR_BF16, EMULATOR_TF32 } emulator_type;
-
 /* A module exports one as NAME_entry. */
 typedef struct emulator_entry {
     void (*call)(void **arguments);
@@ -34,7 +32,7 @@ void emulator_barrier(int line);
 unsigned long long emulator_shuffle(unsigned long long value, unsigned from_lane, int line);
 void emulator_sync_warp(int line);
 void emulator_load_matrices(unsigned *to, unsigned from, int transposed, int line);
-void emulator_multiply(float *c, const unsigned *a, unsigned b0, unsigned b1, emulator_type type, int line);
+void emulator_multiply(float *c, const unsigned *a, unsigned b0, unsigned b1, int bf16, int line);
 
 void *emulator_shared(unsigned address, unsigned bytes, unsigned alignment);
 void emulator_copy(unsigned to, const void *from, int valid);
@@ -58,12 +56,11 @@ void emulator_copy_box(unsigned to, const void *map, unsigned barrier_address, i
 void emulator_begin_products(void);
 /* `a` is a descriptor if `registers` is null. Otherwise `b` is transposed. */
 void emulator_start_product(float *sums, int columns, const unsigned *registers, unsigned long long a,
-                            unsigned long long b, int keep_sums, emulator_type type);
+                            unsigned long long b, int keep_sums, int bf16);
 void emulator_commit_products(void);
 void emulator_await_products(int pending, int line);
 
 float emulator_widen(unsigned short x, int bf16);
 unsigned short emulator_narrow(float x, int bf16);
-unsigned emulator_round_to_tf32(float x);
 
 #pragma GCC visibility pop

@@ -19,13 +19,6 @@ unsigned short emulator_narrow(float x, int bf16) {
     return bf16 ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : _cvtss_sh(x, _MM_FROUND_TO_NEAREST_INT);
 }
 
-/* To the nearest, and ties away from zero. */
-unsigned emulator_round_to_tf32(float x) {
-    uint32_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    return x != x ? 0x7fffffff : (bits + 0x1000) & ~0x1fffu;
-}
-
 /* ---- Shared memory ---- */
 
 char *shared_in(unsigned rank, unsigned address, unsigned bytes, unsigned alignment) {
@@ -165,9 +158,6 @@ typedef struct fragments {
         struct {
             uint16_t a[8], b[4]; /* a register's low half comes first */
         };
-        struct {
-            float wide_a[4], wide_b[2];
-        };
         uint32_t words[6];
     };
     bool bf16;
@@ -192,43 +182,12 @@ static void multiply_together(thread *warp) {
     for (int lane = 0; lane < WARP; lane++) {
         const fragments *own = warp[lane].operands;
         for (int i = 0; i < 4; i++)
-            own->c[i] += sums[(lane >> 2) + (i < 2 ? 0 : 8)][lane % 4 * 2 + (i & 1)];
+            own->c[i] =
+                add_truncating(own->c[i], sums[(lane >> 2) + (i < 2 ? 0 : 8)][lane % 4 * 2 + (i & 1)]);
     }
 }
 
-static float toward_zero(double x) {
-    float nearest = (float)x;
-    uint32_t bits;
-    memcpy(&bits, &nearest, sizeof bits);
-    bits -= fabsf(nearest) > fabs(x) && isfinite(nearest);
-    memcpy(&nearest, &bits, sizeof bits);
-    return nearest;
-}
-
-/* The ISA's "Matrix Fragments for mma.m16n8k8", for .tf32. */
-static void multiply_tf32_together(thread *warp) {
-    double a[16][8], b[8][8], sums[16][8] = {0};
-    for (int lane = 0; lane < WARP; lane++) {
-        const fragments *own = warp[lane].operands;
-        for (int i = 0; i < 4; i++)
-            a[(lane >> 2) + (i == 0 || i == 2 ? 0 : 8)][lane % 4 + (i < 2 ? 0 : 4)] = own->wide_a[i];
-        for (int i = 0; i < 2; i++)
-            b[lane % 4 + 4 * i][lane >> 2] = own->wide_b[i];
-    }
-    for (int row = 0; row < 16; row++)
-        for (int k = 0; k < 8; k++)
-            for (int column = 0; column < 8; column++)
-                sums[row][column] += a[row][k] * b[k][column];
-    for (int lane = 0; lane < WARP; lane++) {
-        const fragments *own = warp[lane].operands;
-        for (int i = 0; i < 4; i++)
-            own->c[i] = toward_zero(own->c[i] + sums[(lane >> 2) + (i < 2 ? 0 : 8)][lane % 4 * 2 + (i & 1)]);
-    }
-}
-
-void emulator_multiply(float *c, const unsigned *a, unsigned b0, unsigned b1, emulator_type type, int line) {
-    fragments own = {.c = c, .words = {a[0], a[1], a[2], a[3], b0, b1}, .bf16 = type == EMULATOR_BF16};
-    for (int i = 0; type == EMULATOR_TF32 && i < COUNT(own.words); i++)
-        own.words[i] &= ~0x1fffu;
-    machine_join_warp(type == EMULATOR_TF32 ? multiply_tf32_together : multiply_together, &own, line);
+void emulator_multiply(float *c, const unsigned *a, unsigned b0, unsigned b1, int bf16, int line) {
+    fragments own = {.c = c, .words = {a[0], a[1], a[2], a[3], b0, b1}, .bf16 = bf16};
+    machine_join_warp(multiply_together, &own, line);
 }

@@ -114,6 +114,16 @@ static inline unsigned swizzle(unsigned address) {
     return address ^ (address >> 7 & 7) << 4;
 }
 
+/* As a tensor core adds. */
+static inline float add_truncating(float a, float b) {
+    union {
+        float value;
+        uint32_t bits;
+    } sum = {a + b};
+    sum.bits -= __builtin_fabsf(sum.value) > __builtin_fabs((double)a + b) && __builtin_isfinite(sum.value);
+    return sum.value;
+}
+
 static inline float widen(uint16_t x, bool bf16) {
     union {
         uint32_t bits;

@@ -90,15 +90,13 @@ SHIM float quick_exp2(float x) {
 #define from_f16(x) emulator_widen(x, false)
 #define to_f16(x) emulator_narrow(x, false)
 #define to_bf16(x) emulator_narrow(x, true)
-#define round_to_tf32 emulator_round_to_tf32
-#define EMULATOR_OPERANDS (OPERANDS == F16 ? EMULATOR_F16 : OPERANDS == BF16 ? EMULATOR_BF16 : EMULATOR_TF32)
 
 #define shared_memory() unsigned(EMULATOR_SHARED_BASE)
 #define copy_async emulator_copy
 #define commit_copies emulator_commit_copies
 #define load_matrices(to, from) emulator_load_matrices(to, from, false, __LINE__)
 #define load_matrices_transposed(to, from) emulator_load_matrices(to, from, true, __LINE__)
-#define multiply(c, a, b0, b1) emulator_multiply(c, a, b0, b1, EMULATOR_OPERANDS, __LINE__)
+#define multiply(c, a, b0, b1) emulator_multiply(c, a, b0, b1, OPERANDS == BF16, __LINE__)
 #define pack_pair(low, high)                                                                                 \
     (emulator_narrow(low, OPERANDS == BF16) | unsigned(emulator_narrow(high, OPERANDS == BF16)) << 16)
 
@@ -150,19 +148,19 @@ SHIM void copy_windows(unsigned to, const Map &map, unsigned barrier, int c, int
 
 #define begin_products emulator_begin_products
 #define commit_products emulator_commit_products
-#define start_product(...) emulator_product(EMULATOR_OPERANDS, __VA_ARGS__)
+#define start_product(...) emulator_product(OPERANDS == BF16, __VA_ARGS__)
 #define pin(sums) (void)(sums)
 
 template <int N>
-SHIM void emulator_product(emulator_type type, float (&sums)[N][4], unsigned long long a,
-                           unsigned long long b, bool keep_sums) {
-    emulator_start_product(*sums, 8 * N, nullptr, a, b, keep_sums, type);
+SHIM void emulator_product(bool bf16, float (&sums)[N][4], unsigned long long a, unsigned long long b,
+                           bool keep_sums) {
+    emulator_start_product(*sums, 8 * N, nullptr, a, b, keep_sums, bf16);
 }
 
 template <int N>
-SHIM void emulator_product(emulator_type type, float (&sums)[N][4], const unsigned (&a)[4],
-                           unsigned long long b) {
-    emulator_start_product(*sums, 8 * N, a, 0, b, true, type);
+SHIM void emulator_product(bool bf16, float (&sums)[N][4], const unsigned (&a)[4], unsigned long long b,
+                           bool keep_sums) {
+    emulator_start_product(*sums, 8 * N, a, 0, b, keep_sums, bf16);
 }
 
 template <int PENDING> SHIM void await_products(int line = __builtin_LINE()) {

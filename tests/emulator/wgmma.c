@@ -88,7 +88,7 @@ static void multiply(const thread *warp, int n) {
             for (int column = 0; column < 8; column++) {
                 float *sum =
                     warp[row % 8 * 4 + column / 2].products[n].sums + first / 2 + row / 8 * 2 + column % 2;
-                *sum = p->keep_sums ? *sum + sums[column] : sums[column];
+                *sum = p->keep_sums ? add_truncating(*sum, sums[column]) : sums[column];
             }
         }
     }
@@ -101,18 +101,18 @@ void emulator_begin_products(void) {
 }
 
 void emulator_start_product(float *sums, int columns, const unsigned *registers, unsigned long long a,
-                            unsigned long long b, int keep_sums, emulator_type type) {
+                            unsigned long long b, int keep_sums, int bf16) {
     thread *t = gpu.running;
     if (!t->fenced)
         emulator_fail("starts a product without a fence");
-    if (columns > MAX_COLUMNS || type == EMULATOR_TF32)
+    if (columns > MAX_COLUMNS)
         emulator_fail("there is no such wgmma");
     if (!registers)
         check_matrix(a, false, 64);
     check_matrix(b, registers, columns);
     t->products = grown(t->products, t->product_count, &t->product_room, sizeof(product));
     product *p = &t->products[t->product_count++];
-    *p = (product){sums, a, b, {0}, t->product_batches, columns, registers, keep_sums, type == EMULATOR_BF16};
+    *p = (product){sums, a, b, {0}, t->product_batches, columns, registers, keep_sums, bf16};
     if (registers)
         memcpy(p->registers, registers, sizeof p->registers);
     t->product_hash = ((t->product_hash * 1000003 + a) * 1000003 + b) * 1000003 + 2 * columns + keep_sums;

@@ -1,11 +1,52 @@
 // Attention on wgmma; see softmax.cuh. Groups of four warps go through the keys at their own pace, so that
 // one's exponentials hide behind another's products. One more warp drives the copy engine.
 //
-// Tiling  STAGES blocks of WARP_KEYS keys fit in shared memory, a multiple of WARPS_K; barriers lie at
-// BARRIERS_AT Holes   load_a, load_b, load_v  start copying 64 elements of some queries, keys or values
-constexpr int ROW_BYTES = 128, BOX_BYTES = WARP_KEYS * ROW_BYTES;
-constexpr int KEYS_AT = BLOCK_ROWS * HEAD * 2, KEY_BYTES = WARP_KEYS * HEAD * 2,
-              VALUE_BYTES = WARP_KEYS * VALUE * 2;
+// Tiling  STAGES blocks of WARP_KEYS keys fit in shared memory, a multiple of WARPS_K
+//         barriers lie at BARRIERS_AT
+// Holes   load_a, load_b, load_v  start copying 64 elements of some queries, keys or values
+constexpr int ROW_BYTES = 128, BOX_BYTES = WARP_KEYS * ROW_BYTES, QUERY_BOX_BYTES = BLOCK_ROWS * ROW_BYTES;
+constexpr int HEAD_BOXES = HEAD / 64, VALUE_BOXES = VALUE / 64; // in a plane
+constexpr int KEYS_AT = PLANES * HEAD_BOXES * QUERY_BOX_BYTES, KEY_BYTES = PLANES * HEAD_BOXES * BOX_BYTES,
+              VALUE_BYTES = PLANES * VALUE_BOXES * BOX_BYTES;
+
+DEVICE void multiply_keys(f32 (&s)[WARP_KEYS / 8][4], u64 queries, u64 keys) {
+    f32 orders[PLANES][WARP_KEYS / 8][4];
+    begin_products();
+#pragma unroll
+    for (int k = 0; k < HEAD / 16; k++)
+        start_planes(
+            orders,
+            [&](int i) { return queries + (((i * HEAD_BOXES + k / 4) * QUERY_BOX_BYTES + k % 4 * 32) >> 4); },
+            [&](int i) { return keys + (((i * HEAD_BOXES + k / 4) * BOX_BYTES + k % 4 * 32) >> 4); }, k > 0,
+            k > 0);
+    commit_products();
+    await_products<0>();
+    pin_planes(orders);
+    join_planes(s, orders, [](f32 &x, f32 sum) { x = sum; });
+}
+
+// With planes the sums are added up outside the tensor core, whose truncation would build up.
+DEVICE void multiply_values(f32 (&out)[1][VALUE / 8][4], const fragment (&weights)[WARP_KEYS / 16],
+                            u64 values) {
+#if PLANES > 1
+    f32 orders[PLANES][VALUE / 8][4];
+#else
+    auto &orders = out;
+    pin_planes(orders);
+#endif
+    begin_products();
+#pragma unroll
+    for (int k = 0; k < WARP_KEYS / 16; k++)
+        start_planes(
+            orders, [&](int i) -> auto & { return weights[k].planes[i]; },
+            [&](int i) { return values + ((i * VALUE_BOXES * BOX_BYTES + 16 * k * ROW_BYTES) >> 4); },
+            PLANES == 1 || k > 0, k > 0);
+    commit_products();
+    await_products<0>();
+    pin_planes(orders);
+    if (PLANES > 1)
+        join_planes(out[0], orders, [](f32 &x, f32 sum) { x += sum; });
+}
 
 KERNEL(THREADS, BLOCKS)
 KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), MAP_PARAMETER(map_v), KERNEL_PARAMETERS) {
@@ -32,8 +73,9 @@ KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), MAP_PARAMETER(map_v), KE
     if (loads && elected()) {
         barrier_expect(queries_full, KEYS_AT);
 #pragma unroll
-        for (int k = 0; k < HEAD / 64; k++)
-            load_a(ARGUMENTS, map_a, memory + k * BLOCK_ROWS * ROW_BYTES, queries_full, r.batch, r.first, k);
+        for (int k = 0; k < PLANES * HEAD_BOXES; k++)
+            load_a(ARGUMENTS, map_a, memory + k * QUERY_BOX_BYTES, queries_full, k / HEAD_BOXES, r.batch,
+                   r.first, k % HEAD_BOXES);
 #pragma unroll 1
         for (u32 block = 0; block < blocks; block++) {
             const u32 stage = block % STAGES, to = memory + KEYS_AT + stage * (KEY_BYTES + VALUE_BYTES);
@@ -41,14 +83,14 @@ KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), MAP_PARAMETER(map_v), KE
                 barrier_wait(empty + 8 * stage, ~(block / STAGES) & 1);
             barrier_expect(keys_full + 8 * stage, KEY_BYTES);
 #pragma unroll
-            for (int k = 0; k < HEAD / 64; k++)
-                load_b(ARGUMENTS, map_b, to + k * BOX_BYTES, keys_full + 8 * stage, r.batch,
-                       (position)block * WARP_KEYS, k);
+            for (int k = 0; k < PLANES * HEAD_BOXES; k++)
+                load_b(ARGUMENTS, map_b, to + k * BOX_BYTES, keys_full + 8 * stage, k / HEAD_BOXES, r.batch,
+                       (position)block * WARP_KEYS, k % HEAD_BOXES);
             barrier_expect(values_full + 8 * stage, VALUE_BYTES);
 #pragma unroll
-            for (int k = 0; k < VALUE / 64; k++)
-                load_v(ARGUMENTS, map_v, to + KEY_BYTES + k * BOX_BYTES, values_full + 8 * stage, r.batch,
-                       (position)block * WARP_KEYS, k);
+            for (int k = 0; k < PLANES * VALUE_BOXES; k++)
+                load_v(ARGUMENTS, map_v, to + KEY_BYTES + k * BOX_BYTES, values_full + 8 * stage,
+                       k / VALUE_BOXES, r.batch, (position)block * WARP_KEYS, k % VALUE_BOXES);
         }
     }
     __syncwarp();
@@ -62,31 +104,14 @@ KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), MAP_PARAMETER(map_v), KE
                       at = memory + KEYS_AT + stage * (KEY_BYTES + VALUE_BYTES);
             f32 s[1][WARP_KEYS / 8][4];
             barrier_wait(keys_full + 8 * stage, parity);
-            begin_products();
-#pragma unroll
-            for (int k = 0; k < HEAD / 16; k++)
-                start_product(s[0], queries + ((k / 4 * BLOCK_ROWS * ROW_BYTES + k % 4 * 32) >> 4),
-                              matrix_at(at) + ((k / 4 * BOX_BYTES + k % 4 * 32) >> 4), k > 0);
-            commit_products();
-            await_products<0>();
-            pin(s[0]);
-
+            multiply_keys(s[0], queries, matrix_at(at));
             weigh(ARGUMENTS, r, s, (position)block * WARP_KEYS);
-            u32 weights[WARP_KEYS / 16][4];
+            fragment weights[WARP_KEYS / 16];
 #pragma unroll
             for (int k = 0; k < WARP_KEYS / 16; k++)
-                pack_weights(weights[k], s[0][2 * k], s[0][2 * k + 1]);
-
+                weights[k] = packed_weights(s[0][2 * k], s[0][2 * k + 1]);
             barrier_wait(values_full + 8 * stage, parity);
-            pin(r.out[0]);
-            begin_products();
-#pragma unroll
-            for (int k = 0; k < WARP_KEYS / 16; k++)
-                start_product(r.out[0], weights[k],
-                              matrix_at(at + KEY_BYTES, BOX_BYTES) + (16 * k * ROW_BYTES >> 4));
-            commit_products();
-            await_products<0>();
-            pin(r.out[0]);
+            multiply_values(r.out, weights, matrix_at(at + KEY_BYTES, BOX_BYTES));
             if (threadIdx.x % 32 == 0)
                 barrier_arrive(empty + 8 * stage);
         }

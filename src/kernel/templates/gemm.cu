@@ -4,7 +4,8 @@
 // Tiling  a block has WARPS_M x WARPS_N x WARPS_K warps
 //         STAGES steps fit in shared memory; if RESIDENT, that is all of a block's
 // Holes   load_a, load_b  put a run of 16 bytes of operands in shared memory; b is constant if CONSTANT_B
-constexpr int WM = BM / WARPS_M, WN = BN / WARPS_N, STAGE_BYTES = (BM + BN) * ROW_BYTES;
+constexpr int WM = BM / WARPS_M, WN = BN / WARPS_N, PLANE_BYTES = (BM + BN) * ROW_BYTES,
+              STAGE_BYTES = PLANES * PLANE_BYTES;
 constexpr int AHEAD = RESIDENT ? STAGES : STAGES - 1;
 
 // Eight rows hold their runs in eight orders, so that ldmatrix meets no bank conflict.
@@ -17,25 +18,25 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(KERNEL_PARAMETERS) {
     const int thread = threadIdx.x, lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     const int warp_n = warp % WARPS_N, warp_m = warp / WARPS_N % WARPS_M, warp_k = warp / (WARPS_N * WARPS_M);
 
-    auto stage_a = [&](int step, int stage) {
+    // `count` rows of the stage from `first_row` on are those of the operand from `first` on.
+    auto stage_rows = [&](auto load, int count, int first_row, position first, position total, int step,
+                          int stage) {
 #pragma unroll
-        for (int i = 0; i < BM; i += THREADS / 8) {
+        for (int i = 0; i < count; i += THREADS / 8) {
             const int row = i + thread / 8;
-            if (BM % (THREADS / 8) == 0 || row < BM)
-                load_a(ARGUMENTS, t.memory + stage * STAGE_BYTES + swizzled(row, thread % 8),
-                       t.m0 + row < ROWS, t.batch, at_most<position>(t.m0 + row, ROWS - 1),
-                       (position)(t.first_step + step) * 8 + thread % 8);
+#pragma unroll
+            for (int plane = 0; plane < PLANES && (count % (THREADS / 8) == 0 || row < count); plane++)
+                load(t.memory + stage * STAGE_BYTES + plane * PLANE_BYTES +
+                         swizzled(first_row + row, thread % 8),
+                     first + row < total, plane, t.batch, at_most<position>(first + row, total - 1),
+                     (position)(t.first_step + step) * 8 + thread % 8);
         }
     };
+    auto stage_a = [&](int step, int stage) {
+        stage_rows([&](auto... where) { load_a(ARGUMENTS, where...); }, BM, 0, t.m0, ROWS, step, stage);
+    };
     auto stage_b = [&](int step, int stage) {
-#pragma unroll
-        for (int i = 0; i < BN; i += THREADS / 8) {
-            const int row = i + thread / 8;
-            if (BN % (THREADS / 8) == 0 || row < BN)
-                load_b(ARGUMENTS, t.memory + stage * STAGE_BYTES + swizzled(BM + row, thread % 8),
-                       t.n0 + row < COLUMNS, t.batch, at_most<position>(t.n0 + row, COLUMNS - 1),
-                       (position)(t.first_step + step) * 8 + thread % 8);
-        }
+        stage_rows([&](auto... where) { load_b(ARGUMENTS, where...); }, BN, BM, t.n0, COLUMNS, step, stage);
     };
 
 #if SPLIT > 1
@@ -66,7 +67,7 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(KERNEL_PARAMETERS) {
     if (FETCHED == TURNS)
         fetch_turns(ARGUMENTS, t, inputs, 0);
 
-    f32 sums[WM / 16][WN / 8][4] = {}, corrections[WM / 16][WN / 8][4] = {};
+    f32 sums[WM / 16][WN / 8][4] = {};
 #pragma unroll 1
     for (int step = 0, stage = 0; step < t.steps; step++) {
         await_copies<AHEAD - 1>();
@@ -83,16 +84,18 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(KERNEL_PARAMETERS) {
             fragment a[WM / 16], b[WN / 16];
 #pragma unroll
             for (int i = 0; i < WM / 16; i++)
-                a[i] = load_fragment(at + swizzled(warp_m * WM + 16 * i + lane % 16, run + lane / 16));
+                a[i] = load_fragment(at + swizzled(warp_m * WM + 16 * i + lane % 16, run + lane / 16),
+                                     PLANE_BYTES);
 #pragma unroll
             for (int j = 0; j < WN / 16; j++)
                 b[j] = load_fragment(
-                    at + swizzled(BM + warp_n * WN + 16 * j + lane % 8 + lane / 16 * 8, run + lane / 8 % 2));
+                    at + swizzled(BM + warp_n * WN + 16 * j + lane % 8 + lane / 16 * 8, run + lane / 8 % 2),
+                    PLANE_BYTES);
 #pragma unroll
             for (int i = 0; i < WM / 16; i++)
 #pragma unroll
                 for (int j = 0; j < WN / 8; j++)
-                    multiply_add(sums[i][j], corrections[i][j], a[i], b[j / 2], j % 2);
+                    multiply_add(sums[i][j], a[i], b[j / 2], j % 2);
         }
         stage = stage + 1 == STAGES ? 0 : stage + 1;
     }
@@ -105,7 +108,6 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(KERNEL_PARAMETERS) {
 #pragma unroll
         for (int j = 0; j < WN / 8; j++) {
             const int row = warp_m * WM + 16 * i + lane / 4, column = warp_n * WN + 8 * j + lane % 4 * 2;
-            correct(sums[i][j], corrections[i][j]);
             put_sums(t, warp_k, row, column, sums[i][j][0], sums[i][j][1]);
             put_sums(t, warp_k, row + 8, column, sums[i][j][2], sums[i][j][3]);
         }

@@ -5,7 +5,10 @@
 // waste little
 //         a stage is DEPTH steps, and STAGES fit in shared memory; if RESIDENT, that is all of a block's
 // Holes   load_a, load_b  start copying one step of a tile; b is constant if CONSTANT_B
-constexpr int NARROW = SWAP ? BM : BN, STEP_BYTES = (BM + BN) * ROW_BYTES, STAGE_BYTES = DEPTH * STEP_BYTES;
+constexpr int NARROW = SWAP ? BM : BN, PLANE_BYTES = (BM + BN) * ROW_BYTES,
+              STAGE_BYTES = DEPTH * PLANES * PLANE_BYTES;
+// A tensor core truncates its sums. Where that would show, they are added up outside it after each stage.
+constexpr bool DRAINS = PLANES == 3;
 constexpr int LOADERS = THREADS / 32 - 4 * GROUPS;
 
 KERNEL(THREADS, BLOCKS) KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), KERNEL_PARAMETERS) {
@@ -17,14 +20,14 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), 
 
     auto load = [&](int round, int stage, bool a, bool b) {
 #pragma unroll
-        for (int d = 0; d < DEPTH; d++) {
-            const u32 to = t.memory + stage * STAGE_BYTES + d * STEP_BYTES;
+        for (int i = 0; i < DEPTH * PLANES; i++) {
+            const u32 to = t.memory + stage * STAGE_BYTES + i * PLANE_BYTES;
+            const int step = t.first_step + round * DEPTH + i / PLANES;
             if (b)
-                load_b(ARGUMENTS, map_b, to + BM * ROW_BYTES, full + 8 * stage, t.batch, t.n0,
-                       t.first_step + round * DEPTH + d);
+                load_b(ARGUMENTS, map_b, to + BM * ROW_BYTES, full + 8 * stage, i % PLANES, t.batch, t.n0,
+                       step);
             if (a)
-                load_a(ARGUMENTS, map_a, to, full + 8 * stage, t.batch, t.m0,
-                       t.first_step + round * DEPTH + d);
+                load_a(ARGUMENTS, map_a, to, full + 8 * stage, i % PLANES, t.batch, t.m0, step);
         }
     };
 
@@ -71,10 +74,11 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), 
     if (FETCHED == TURNS)
         fetch_turns(ARGUMENTS, t, inputs, 0);
 
-    f32 sums[TILES][NARROW / 8][4];
+    f32 sums[TILES][NARROW / 8][4] = {};
     if (loader < 0) {
         const u32 wide = (SWAP ? BM : 0) * ROW_BYTES + group * TILES * 64 * ROW_BYTES,
                   narrow = SWAP ? 0 : BM * ROW_BYTES;
+        f32 orders[TILES][PLANES][NARROW / 8][4];
 #pragma unroll 1
         for (int round = 0, stage = 0, last = 0, lap = 0; round < rounds; round++) {
             barrier_wait(full + 8 * stage, lap & 1);
@@ -84,15 +88,25 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), 
             for (int k = 0; k < 4 * DEPTH; k++)
 #pragma unroll
                 for (int i = 0; i < TILES; i++) {
-                    const u32 offset = k / 4 * STEP_BYTES + k % 4 * 32;
-                    start_product(sums[i], at + ((wide + i * 64 * ROW_BYTES + offset) >> 4),
-                                  at + ((narrow + offset) >> 4), round + k > 0);
+                    auto planes_at = [&](u32 start) {
+                        return [=](int plane) {
+                            return at + ((start + (k / 4 * PLANES + plane) * PLANE_BYTES + k % 4 * 32) >> 4);
+                        };
+                    };
+                    start_planes(orders[i], planes_at(wide + i * 64 * ROW_BYTES), planes_at(narrow),
+                                 k > 0 || (!DRAINS && round > 0), round + k > 0);
                 }
             commit_products();
-            if (!RESIDENT) {
-                await_products<1>();
-                if (round > 0 && lane == 0)
-                    barrier_arrive(empty + 8 * last);
+            if (DRAINS || !RESIDENT)
+                await_products<DRAINS ? 0 : 1>();
+            if (!RESIDENT && (DRAINS || round > 0) && lane == 0)
+                barrier_arrive(empty + 8 * (DRAINS ? stage : last));
+#pragma unroll
+            for (int i = 0; i < TILES && DRAINS; i++) {
+                pin(orders[i][0]);
+#pragma unroll
+                for (int k = 0; k < NARROW / 2; k++)
+                    sums[i][k / 4][k % 4] += orders[i][0][k / 4][k % 4];
             }
             last = stage++;
             lap += stage == STAGES;
@@ -100,8 +114,15 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(MAP_PARAMETER(map_a), MAP_PARAMETER(map_b), 
         }
         await_products<0>();
 #pragma unroll
-        for (int i = 0; i < TILES; i++)
-            pin(sums[i]);
+        for (int i = 0; i < TILES; i++) {
+            pin_planes(orders[i]);
+#pragma unroll
+            for (int k = 0; k < NARROW / 2; k++) {
+                f32 &sum = sums[i][k / 4][k % 4];
+                sum = joined(
+                    [&](int order) { return DRAINS && !order ? sum : orders[i][order][k / 4][k % 4]; });
+            }
+        }
     }
 
     if (FETCHED < TURNS)

@@ -138,11 +138,6 @@ template <int N> DEVICE void pin(f32 (&sums)[N][4]) {
 //
 //     void start_product(f32 (&sums)[N][4], u64 a, u64 b, bool keep_sums);
 //         both lie in shared memory with the inner axis along a row
-//     void start_product(f32 (&sums)[N][4], const u32 (&a)[4], u64 b);
+//     void start_product(f32 (&sums)[N][4], const u32 (&a)[4], u64 b, bool keep_sums);
 //         a is in registers, and b lies with its columns along a row
 #endif
-
-// Describes swizzled rows of 128 bytes. `columns_apart` is for a b whose columns span several such blocks.
-DEVICE u64 matrix_at(u32 address, u32 columns_apart = 16) {
-    return (u64)((address & 0x3ffff) >> 4 | columns_apart >> 4 << 16) | (u64)(1024 >> 4) << 32 | (u64)1 << 62;
-}

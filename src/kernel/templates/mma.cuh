@@ -1,12 +1,10 @@
 // What the tensor-core templates are made of. Shared memory is named by 32-bit addresses.
 //
-// OPERANDS is one of these. With SPLIT_TF32 a float32 is the sum of two TF32 numbers, and three products of
-// those give float32's accuracy.
+// OPERANDS is one of these. A float32 comes as PLANES bfloat16 numbers, each 256 times the size that it
+// stands for beside the one before. The product of planes i and j is of order i + j, and orders past the
+// planes are left out.
 #define F16 0
 #define BF16 1
-#define TF32 2
-#define SPLIT_TF32 3
-constexpr int OPERAND_BYTES = OPERANDS < TF32 ? 2 : 4;
 
 #ifndef KILN_PTX
 DEVICE u32 shared_memory() {
@@ -53,16 +51,11 @@ DEVICE void load_matrices_transposed(u32 (&to)[4], u32 from) {
 #else
 #define HALF "f16"
 #endif
-#if OPERANDS < TF32
-#define MMA "m16n8k16.row.col.f32." HALF "." HALF
-#else
-#define MMA "m16n8k8.row.col.f32.tf32.tf32"
-#endif
 
-// c (16x8) += a (16 x 32 bytes) * b (32 bytes x 8). A TF32 operand's low 13 bits are ignored, and sums are
-// truncated.
+// c (16x8) += a (16x16) * b (16x8). Sums are truncated.
 DEVICE void multiply(f32 (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-    asm("mma.sync.aligned." MMA ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF
+        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
@@ -73,73 +66,51 @@ DEVICE u32 pack_pair(f32 low, f32 high) {
     asm("cvt.rn." HALF "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
 }
-
-DEVICE u32 round_to_tf32(f32 x) {
-    u32 y;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(y) : "f"(x));
-    return y;
-}
 #endif
-
-// Four words of operands, ready to multiply. The low part is scaled up, so that it is not lost below
-// float32's range.
-struct fragment {
-    u32 high[4], low[4];
-};
-constexpr f32 LOW_SCALE = 2048;
-
-DEVICE fragment prepared(const u32 (&raw)[4]) {
-    fragment f;
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-        const f32 x = __uint_as_float(raw[i]);
-        f.high[i] = OPERANDS == TF32         ? round_to_tf32(x)
-                    : OPERANDS == SPLIT_TF32 ? (raw[i] + 0x1000) & ~0x1fffu
-                                             : raw[i];
-        f.low[i] = __float_as_uint((x - __uint_as_float(f.high[i])) * LOW_SCALE);
-    }
-    return f;
-}
-
-DEVICE fragment load_fragment(u32 from) {
-    u32 raw[4];
-    load_matrices(raw, from);
-    return prepared(raw);
-}
-
-// Adds `a` times one half of `b` to `sums`, and with split operands their smaller products to `corrections`.
-DEVICE void multiply_add(f32 (&sums)[4], f32 (&corrections)[4], const fragment &a, const fragment &b,
-                         int half) {
-    if (OPERANDS != SPLIT_TF32) {
-        multiply(sums, a.high, b.high[2 * half], b.high[2 * half + 1]);
-        return;
-    }
-    f32 part[4] = {}; // added outside the tensor core, whose truncation would build up
-    multiply(part, a.high, b.high[2 * half], b.high[2 * half + 1]);
-    multiply(corrections, a.low, b.high[2 * half], b.high[2 * half + 1]);
-    multiply(corrections, a.high, b.low[2 * half], b.low[2 * half + 1]);
-#pragma unroll
-    for (int i = 0; i < 4; i++)
-        sums[i] += part[i];
-}
 
 DEVICE bool is_finite(f32 x) {
     return fabsf(x) < __uint_as_float(0x7f800000u);
 }
 
-// An infinite operand's low part is NaN, so an infinite sum stands as it is.
-DEVICE void correct(f32 (&sums)[4], const f32 (&corrections)[4]) {
+// The sum that order(0), order(1) and so on stand for. Beside an infinity the later ones mean nothing.
+template <class Order> DEVICE f32 joined(Order order) {
+    f32 rest = order(PLANES - 1);
+    if constexpr (PLANES == 3)
+        rest = order(1) + rest * (1.0f / 256);
+    return PLANES > 1 && is_finite(order(0)) ? order(0) + rest * (1.0f / 256) : order(0);
+}
+
+// A 16x16 matrix of operands.
+struct fragment {
+    u32 planes[PLANES][4];
+};
+
+template <bool TRANSPOSED = false> DEVICE fragment load_fragment(u32 from, u32 planes_apart) {
+    fragment f;
 #pragma unroll
-    for (int i = 0; i < 4; i++)
-        if (OPERANDS == SPLIT_TF32 && is_finite(sums[i]))
-            sums[i] += corrections[i] * (1 / LOW_SCALE);
+    for (int i = 0; i < PLANES; i++)
+        if (TRANSPOSED)
+            load_matrices_transposed(f.planes[i], from + i * planes_apart);
+        else
+            load_matrices(f.planes[i], from + i * planes_apart);
+    return f;
+}
+
+// Adds `a` times one half of `b` to `sums`. With planes that is done outside the tensor core, whose
+// truncation would build up.
+DEVICE void multiply_add(f32 (&sums)[4], const fragment &a, const fragment &b, int half) {
+    f32 orders[PLANES][4] = {};
+#pragma unroll
+    for (int i = 0; i < PLANES * PLANES; i++)
+        if (i / PLANES + i % PLANES < PLANES)
+            multiply(PLANES > 1 ? orders[i / PLANES + i % PLANES] : sums, a.planes[i / PLANES],
+                     b.planes[i % PLANES][2 * half], b.planes[i % PLANES][2 * half + 1]);
+#pragma unroll
+    for (int k = 0; k < 4 && PLANES > 1; k++)
+        sums[k] += joined([&](int order) { return orders[order][k]; });
 }
 
 // A run of operands that had to be computed, where copy_async would have put it.
-DEVICE void store_run(u32 to, bool valid, f32 a, f32 b, f32 c, f32 d) {
-    shared_at<vector<f32, 4>>(to) = valid ? vector<f32, 4>{{a, b, c, d}} : vector<f32, 4>{};
-}
-
 DEVICE void store_run(u32 to, bool valid, f32 a, f32 b, f32 c, f32 d, f32 e, f32 f, f32 g, f32 h) {
     vector<u32, 4> run = {{pack_pair(a, b), pack_pair(c, d), pack_pair(e, f), pack_pair(g, h)}};
     shared_at<vector<u32, 4>>(to) = valid ? run : vector<u32, 4>{};

@@ -8,7 +8,7 @@
 //         finish         computes and stores that run
 //         row_values     the ROW_VALUES floats that a row's runs share; they are kept at ROW_VALUES_AT
 //         store_totals   stores the TOTALS values that `finish` gives, summed over SUMMED_RUNS runs
-//         plain_product  one element in float32 arithmetic, if operands are split
+//         plain_product  one element in float32 arithmetic, if operands come as planes
 //
 // Partial sums meet in the shared memory of the block that owns their row, and are added in a fixed order.
 constexpr int ROW_BYTES = 128, OWN_ROWS = BM / SPLIT, PARTIALS = SPLIT * WARPS_K;
@@ -104,7 +104,7 @@ DEVICE void finish_turn(PARAMETERS, const tile &t, const fetched &inputs, int tu
         for (int partial = 0; partial < PARTIALS; partial++)
             add_from_shared(result, t.memory + SUMS_AT + (partial * OWN_ROWS + row) * PITCH + run * RUN * 4,
                             1, partial == 0);
-#if OPERANDS == SPLIT_TF32
+#if PLANES > 1
         // Splitting goes wrong on infinities and next to them, and then always shows it.
         f32 zero = 0;
 #pragma unroll

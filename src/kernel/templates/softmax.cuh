@@ -86,12 +86,20 @@ DEVICE void weigh(PARAMETERS, rows &r, f32 (&s)[TILES][WARP_KEYS / 8][4], positi
     each_score([&](f32 &x, int i, position) { r.sum[i] += x = weight(x, top[i]); });
 }
 
-// The weights of 16 keys as a first operand in 16 bits.
-DEVICE void pack_weights(u32 (&to)[4], const f32 (&left)[4], const f32 (&right)[4]) {
-    to[0] = pack_pair(left[0], left[1]);
-    to[1] = pack_pair(left[2], left[3]);
-    to[2] = pack_pair(right[0], right[1]);
-    to[3] = pack_pair(right[2], right[3]);
+// The weights of 16 keys as a first operand.
+DEVICE fragment packed_weights(const f32 (&left)[4], const f32 (&right)[4]) {
+    fragment f;
+#pragma unroll
+    for (int word = 0; word < 4; word++) {
+        f32 low = (word < 2 ? left : right)[word % 2 * 2], high = (word < 2 ? left : right)[word % 2 * 2 + 1];
+#pragma unroll
+        for (int i = 0; i < PLANES; i++) {
+            const u32 pair = f.planes[i][word] = pack_pair(low, high);
+            low = (low - __uint_as_float(pair << 16)) * 256;
+            high = (high - __uint_as_float(pair & 0xffff0000u)) * 256;
+        }
+    }
+    return f;
 }
 
 // Every thread of the block comes here.
