@@ -26,7 +26,7 @@ kiln_status arena_try(arena *a, void (*work)(void *), void *data) {
     return KILN_OK;
 }
 
-static _Noreturn void escape(arena *a, kiln_status status) {
+void arena_leave(arena *a, kiln_status status) {
     escaping = status;
     longjmp(*a->escape, 1);
 }
@@ -36,12 +36,7 @@ void arena_fail(arena *a, kiln_status status, const char *format, ...) {
     va_start(arguments, format);
     error_set_list(format, arguments);
     va_end(arguments);
-    escape(a, status);
-}
-
-void arena_check(arena *a, kiln_status status) {
-    if (status != KILN_OK)
-        escape(a, status);
+    arena_leave(a, status);
 }
 
 void arena_free(arena *a) {
@@ -64,7 +59,7 @@ void arena_reset(arena *a) {
 static char *add_block(arena *a, size_t bytes) {
     struct arena_block *block = calloc(1, sizeof *block + bytes);
     if (!block)
-        escape(a, fail_memory());
+        arena_leave(a, fail_memory());
     block->next = a->blocks;
     a->blocks = block;
     return block->bytes;
@@ -73,7 +68,7 @@ static char *add_block(arena *a, size_t bytes) {
 void *arena_alloc(arena *a, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2)
-        escape(a, fail_memory());
+        arena_leave(a, fail_memory());
     bytes = (MAX(bytes, 1) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
 #ifdef __SANITIZE_ADDRESS__
     return add_block(a, bytes); /* so that the sanitiser sees each object's ends */
@@ -118,7 +113,7 @@ void *arena_grow(arena *a, void *items, int count, int *capacity, size_t size) {
     if (count < *capacity)
         return items;
     if (count > INT_MAX / 2)
-        escape(a, fail_memory());
+        arena_leave(a, fail_memory());
     int grown_capacity = MAX(4, 2 * count);
     void *grown = arena_alloc(a, (size_t)grown_capacity, size);
     *capacity = grown_capacity;

@@ -26,8 +26,14 @@ void arena_reset(arena *a);
 /* The rest may be called only inside arena_try. */
 
 _Noreturn PRINTF(3, 4) void arena_fail(arena *a, kiln_status status, const char *format, ...);
-/* Leaves with a failure whose message is already recorded; does nothing on KILN_OK. */
-void arena_check(arena *a, kiln_status status);
+/* Leaves with a failure whose message is already recorded. */
+_Noreturn void arena_leave(arena *a, kiln_status status);
+
+/* Inline, so that analysers see that nothing follows a failure. */
+static inline void arena_check(arena *a, kiln_status status) {
+    if (status != KILN_OK)
+        arena_leave(a, status);
+}
 
 /* Zeroed and aligned to 16 bytes; never null. */
 __attribute__((returns_nonnull)) void *arena_alloc(arena *a, size_t count, size_t size);

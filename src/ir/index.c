@@ -336,7 +336,7 @@ static expr divide_rest(op o, expr a, expr b, term divisor) {
         return smaller;
     for (int i = 0; o == OP_FLOORDIV && i < term_count(a); i++) {
         term t = term_at(a, i);
-        if (t.factor == 1 && t.monomial->op == OP_FLOORDIV) {
+        if (t.factor == 1 && t.monomial && t.monomial->op == OP_FLOORDIV) {
             expr below = t.monomial->args[1];
             expr top = ex_add(t.monomial->args[0], ex_mul(ex_sub(a, t.monomial), below));
             return ex_floordiv(top, ex_mul(below, b));
@@ -382,7 +382,7 @@ static expr compare(op o, expr a, expr b) {
         return ex_bool(g, negative);
     if (o == OP_EQ && (negative || ex_is_constant(d) || ex_proves_nonnegative(ex_addi(d, -1))))
         return ex_bool(g, ex_is(d, 0));
-    division parts = split(d, (term){index_common_factor(d), NULL});
+    division parts = split(d, (term){MAX(1, index_common_factor(d)), NULL});
     if (o == OP_EQ && !ex_is(parts.rest, 0))
         return ex_bool(g, false);
     d = o == OP_EQ && term_at(d, 0).factor < 0 ? ex_muli(parts.quotient, -1) : parts.quotient;

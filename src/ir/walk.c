@@ -103,7 +103,7 @@ static expr add_guard(expr part, void *data) {
         return part;
     if (part->op != OP_LOAD && part->op != OP_READ && part->op != OP_CHECKED)
         return NULL;
-    expr args[1 + MAX_AXES];
+    expr args[1 + MAX_AXES] = {0};
     for (int i = 0; i < part->count; i++)
         args[i] = ex_rewrite(part->args[i], add_guard, data);
     int guard = part->op == OP_CHECKED ? 2 : 0;

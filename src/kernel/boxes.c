@@ -11,7 +11,7 @@ typedef struct boxes {
 
 static bool add_dimension(boxes *b, expr coordinate, expr size, expr stride) {
     int d = b->map.fixed.rank++;
-    if (d == MAX_MAP_RANK || !size || !ex_is_uniform(stride) || stride->lo < 1 ||
+    if (d == MAX_MAP_RANK || !size || !stride || !ex_is_uniform(stride) || stride->lo < 1 ||
         (d > 0 && !ex_proves_multiple(stride, ALIGNED)))
         return false;
     b->at[d] = coordinate;

@@ -5,10 +5,10 @@
 #include "kernel/print.h"
 
 void list_loops(group *gr, const target *t, candidates *list);
-generated generate_loop(group *gr, printer *p, const schedule *s);
+generated generate_loop(group *gr, printer *p, const schedule *chosen);
 /* A product with no matrix units, for any dialect. */
 void list_tiled(group *gr, const target *t, candidates *list);
-generated generate_tiled(group *gr, printer *p, const schedule *s);
+generated generate_tiled(group *gr, printer *p, const schedule *chosen);
 /* These fill in the tensor-core templates. */
 void list_gemms(group *gr, const target *t, candidates *list);
 generated generate_gemm(group *gr, printer *p, const schedule *s);

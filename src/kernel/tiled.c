@@ -157,7 +157,8 @@ generated generate_tiled(group *gr, printer *p, const schedule *chosen) {
     operand a = prepare(&c, &s, gr->a, r.row, ex_muli(at.at[1], tile), r.inner);
     operand b = prepare(&c, &s, gr->b, r.column, ex_muli(at.at[2], tile), r.inner);
     expr own_row = ex_muli(ex_floordivi(s.thread, s.threads_a_side), s.side);
-    expr own_column = ex_muli(ex_floormodi(s.thread, s.threads_a_side), s.side), sums[MAX_SIDE][MAX_SIDE];
+    expr own_column = ex_muli(ex_floormodi(s.thread, s.threads_a_side), s.side);
+    expr sums[MAX_SIDE][MAX_SIDE] = {0};
     for (int i = 0; i < s.side * s.side; i++)
         sums[i / s.side][i % s.side] = code_register(&c, ex_like(gr->a, 0));
     code_add(&c, (statement){.kind = S_AWAIT});
@@ -171,7 +172,7 @@ generated generate_tiled(group *gr, printer *p, const schedule *chosen) {
     move_tile(&c, &s, &a, r.inner, ex_muli(ex_addi(step, 1), DEPTH));
     move_tile(&c, &s, &b, r.inner, ex_muli(ex_addi(step, 1), DEPTH));
     /* Summing each step apart keeps long products accurate. */
-    expr parts[MAX_SIDE][MAX_SIDE];
+    expr parts[MAX_SIDE][MAX_SIDE] = {0};
     for (int i = 0; i < s.side * s.side; i++)
         parts[i / s.side][i % s.side] = code_register(&c, ex_like(gr->a, 0));
     expr k = code_loop(&c, ex_index(g, 0), ex_index(g, DEPTH), 1, DEPTH);

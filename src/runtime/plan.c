@@ -142,7 +142,8 @@ typedef struct lookahead {
 } lookahead;
 
 static size_t knob(const char *name, size_t otherwise) {
-    return getenv(name) ? (size_t)atol(getenv(name)) << 10 : otherwise;
+    const char *value = getenv(name);
+    return value ? (size_t)atol(value) << 10 : otherwise;
 }
 
 /* Returns the bytes that each work group of that step asks for. */

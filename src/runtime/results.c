@@ -24,9 +24,9 @@ kiln_status results_take(results *r, kiln_engine *engine, const plan *p, int ste
     size_t size = 0;
     EACH (s, gr->slots)
         size += s->written ? buffer_bytes(s->buffer, p->call.symbols) : 0;
-    if (size != r->size) {
+    if (size != r->size || !r->bytes) {
         results_free(r);
-        *r = (results){malloc(size), size};
+        *r = (results){malloc(size + 1), size};
     }
     if (!r->bytes)
         return fail_memory();

@@ -198,9 +198,8 @@ static void queue(void *data) {
         inputs[m->file.graph.input_count] = make_entropy(r);
     m->runs++;
     m->session.stats.kernels = m->session.stats.waits = 0;
-    kiln_binding none;
     frame f = {&m->session, &r->entry->procedure, r->arena, .observer = r->observer,
-               .destinations = r->outputs ? r->outputs : &none};
+               .destinations = r->outputs};
     arena_check(r->arena, procedure_call(&f, 0, inputs));
     for (int i = 0; i < r->output_count; i++) {
         tensor_release(r->outputs[i].tensor); /* the caller has its reference already */
@@ -215,7 +214,9 @@ kiln_status model_run(kiln_model *m, const kiln_binding *inputs, size_t input_co
         return fail(KILN_ERROR_ARGUMENT,
                     "a run needs a model, and arrays of as many inputs and outputs as it is told");
     mutex_lock(m->engine->lock);
-    run r = {m, inputs, outputs, (int)input_count, (int)output_count, watcher, &m->run_arena};
+    kiln_binding none; /* a frame with null destinations is a loop's */
+    run r = {m,       inputs,       outputs ? outputs : &none, (int)input_count, (int)output_count,
+             watcher, &m->run_arena};
     kiln_status status = arena_try(r.arena, queue, &r);
     tensor_release(r.nothing);
     tensor_release(r.entropy);
