@@ -92,6 +92,14 @@ def test_a_loop_whose_value_grows_and_whose_end_depends_on_data(compare):
     assert model.programs <= 8  # not one for each turn or length
 
 
+def test_no_limit_of_a_loop_compiles_anew(compare):
+    def calls(*limits):
+        return [{"limit": n, "x": normal(1, 3), "stop": np.float32(60)} for n in limits]
+
+    usual = compare(LOOP, calls(2, 3))
+    assert compare(LOOP, calls(2, 3, 2**31, 2**40, 2**63 - 1)).programs == usual.programs
+
+
 def test_scan_in_both_directions_at_any_length(compare):
     model = compare(
         """g (float[2] h, float[2, T] x, float[T, 2] z) => (float[] last, float[] each) {

@@ -24,7 +24,8 @@ struct recipe {
  * values, then tensors that are gathered along a new first axis. */
 typedef struct loop {
     const recipe *body; /* in the graph's arena */
-    expr trips;         /* the most turns: a uniform index, or null for no limit */
+    expr trips;         /* the most turns: a uniform index, or null */
+    const node *limit;  /* or the tensor that holds that number, which then needs no guard */
     expr enters;        /* a uniform bool */
     int carried_count;
     const node *const *inputs;

@@ -62,12 +62,20 @@ static void stack(looping *l, const tensors *turns) {
     }
 }
 
+static int64_t most_turns(const looping *l) {
+    const loop *spec = &l->stage->loop;
+    if (spec->limit) {
+        const kiln_tensor *limit = l->values[spec->body->input_count];
+        return scalar_read(limit->type, frame_fetch(l->outer, limit), 0).i;
+    }
+    return spec->trips ? ex_evaluate(spec->trips, l->outer->symbols.items, NULL).i : INT64_MAX;
+}
+
 static void run_turns(void *data) {
     looping *l = data;
     const loop *spec = &l->stage->loop;
-    const int64_t *symbols = l->outer->symbols.items;
-    int64_t trips = spec->trips ? ex_evaluate(spec->trips, symbols, NULL).i : INT64_MAX;
-    bool goes_on = ex_evaluate(spec->enters, symbols, NULL).i;
+    int64_t trips = most_turns(l);
+    bool goes_on = ex_evaluate(spec->enters, l->outer->symbols.items, NULL).i;
     for (int64_t turn = 0; goes_on && turn < trips; turn++)
         goes_on = take_turn(l, turn);
     for (int i = 0; i < spec->body->output_count; i++) {

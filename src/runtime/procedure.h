@@ -105,5 +105,8 @@ enum { VALUE_SYMBOLS = 3 }; /* a value's kind, type, and rank or length, which c
 
 /* These are called inside arena_try on the frame's arena. */
 void frame_push(frame *f, kiln_tensor *value);
-/* `inputs` has room for the outputs too; it loses its references. Pushes the results. */
+/* Waits for the device, and returns a copy of the elements. */
+const void *frame_fetch(frame *f, const kiln_tensor *t);
+/* `values` holds the body's inputs, and then the loop's limit if it has one. The carried ones are replaced.
+ * Pushes the results. */
 void loop_run(frame *f, stage *s, kiln_tensor **values);

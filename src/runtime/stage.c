@@ -79,13 +79,18 @@ static void run_program(frame *f, const stage *s) {
 
 /* ---- How a stage ends ---- */
 
-/* A float takes two symbols: whether it is a whole number, and then that number, or else its bits. */
-static void read_back(frame *f, const kiln_tensor *t) {
+const void *frame_fetch(frame *f, const kiln_tensor *t) {
     device *d = t->engine->device;
     void *elements = NEW(f->arena, char, t->bytes);
     f->session->stats.waits++;
     arena_check(f->arena, engine_wait(t->engine));
     arena_check(f->arena, d->api->read(d, t->place, elements, t->bytes));
+    return elements;
+}
+
+/* A float takes two symbols: whether it is a whole number, and then that number, or else its bits. */
+static void read_back(frame *f, const kiln_tensor *t) {
+    const void *elements = frame_fetch(f, t);
     for (size_t i = 0; i < t->bytes / type_bytes(t->type); i++) {
         scalar value = scalar_read(t->type, elements, (int64_t)i);
         if (arith_is_float(arith_of(t->type))) {

@@ -240,8 +240,12 @@ static void read_back(tracer *asker, const node *n, const nodes *live) {
 
 static void run_loop(tracer *asker, const loop *l, const nodes *live, const node **results) {
     tracing *t = (tracing *)asker;
-    cut(t, (stage){.kind = STAGE_LOOPS, .loop = *l, .body = {.recipe = l->body, .is_body = true}}, l->inputs,
-        l->body->input_count, live);
+    int count = l->body->input_count;
+    nodes values = {COPY(asker->graph->arena, const node *, l->inputs, count), count, count};
+    if (l->limit)
+        PUSH(asker->graph->arena, values, l->limit);
+    cut(t, (stage){.kind = STAGE_LOOPS, .loop = *l, .body = {.recipe = l->body, .is_body = true}},
+        values.items, values.count, live);
     for (int i = 0; i < l->body->output_count; i++)
         results[i] = introduce(t, NULL, NULL);
 }

@@ -128,9 +128,9 @@ static const node *no_turns(call *c, const kiln_value_info *declared) {
     return node_zeros(c->graph, declared->type ? declared->type : KILN_FLOAT32, s);
 }
 
-/* `given` holds the carried and the scanned values. Returns the last carried values, then the gathered ones.
- */
-static nodes run_body(call *c, body b, nodes given, expr trips, expr enters) {
+/* `given` holds the carried and the scanned values, and `l` says only how often to turn. Returns the last
+ * carried values, then the gathered ones. */
+static nodes run_body(call *c, body b, nodes given, loop l) {
     arena *a = c->graph->arena;
     nodes inputs = {COPY(a, const node *, given.items, given.count), given.count, given.count};
     b.source = c->source;
@@ -150,7 +150,9 @@ static nodes run_body(call *c, body b, nodes given, expr trips, expr enters) {
     b.recipe = (recipe){inputs.count, count, build_body};
 
     nodes live = scope_live(c->tracing), results = {NEW(a, const node *, count), count, count};
-    loop l = {&COPY(a, body, &b, 1)->recipe, trips, enters, b.carried_count, inputs.items};
+    l.body = &COPY(a, body, &b, 1)->recipe;
+    l.carried_count = b.carried_count;
+    l.inputs = inputs.items;
     c->tracing->tracer->run_loop(c->tracing->tracer, &l, &live, results.items);
     for (int k = b.carried_count; k < count; k++)
         if (results.items[k]->kind == NODE_NOTHING)
@@ -164,9 +166,12 @@ static const node *lower_loop(call *c) {
     for (int k = 2; k < c->source->input_count; k++)
         PUSH(c->graph->arena, carried, required_value(c, k));
     body b = {.graph = subgraph(c, "body", 2 + carried.count), .carried_count = carried.count};
-    expr trips = limit ? ex_convert(call_known_scalar(c, limit, "M"), T_INDEX) : NULL;
-    nodes results =
-        run_body(c, b, carried, trips, condition ? known_bool(c, condition) : ex_bool(c->graph, true));
+    loop l = {.enters = condition ? known_bool(c, condition) : ex_bool(c->graph, true)};
+    if (limit && !ex_is_uniform(call_scalar(c, limit, "M")) && limit->from_data)
+        l.limit = limit;
+    else if (limit)
+        l.trips = ex_convert(call_known_scalar(c, limit, "M"), T_INDEX);
+    nodes results = run_body(c, b, carried, l);
     return give_outputs(c, results.items, results.count);
 }
 
@@ -210,7 +215,7 @@ static nodes scan(call *c, body b, nodes given, expr length) {
         REQUIRE(c, graph_decide(ex_le(length, whole)), "a sequence's length is past the end of its tensor");
         *x = in_turn(*x, length, listed(c, old ? "directions" : "scan_input_directions", k, b.scanned_count));
     }
-    nodes results = run_body(c, b, given, length, ex_bool(c->graph, true));
+    nodes results = run_body(c, b, given, (loop){.trips = length, .enters = ex_bool(c->graph, true)});
     for (int k = 0, count = results.count - b.carried_count; k < count; k++) {
         const node **y = &results.items[b.carried_count + k];
         *y = in_turn(*y, (*y)->shape.at[0], listed(c, "scan_output_directions", k, count));
@@ -245,11 +250,12 @@ static nodes scan_batch(call *c, body b, nodes given) {
             "'sequence_lens' must have an entry for each of the batch");
     nodes all = {0};
     for (int64_t entry = 0; entry < batch; entry++) {
-        nodes own = {0};
-        EACH (x, given) {
-            REQUIRE(c, (*x)->shape.rank > 0 && size_is((*x)->shape.at[0], batch),
+        nodes own = {NEW(c->graph->arena, const node *, given.count), given.count, given.count};
+        for (int k = 0; k < given.count; k++) {
+            const node *x = given.items[k];
+            REQUIRE(c, x->shape.rank > 0 && size_is(x->shape.at[0], batch),
                     "its inputs differ in batch size");
-            PUSH(c->graph->arena, own, slice_at(*x, ex_index(c->graph, entry)));
+            own.items[k] = slice_at(x, ex_index(c->graph, entry));
         }
         expr length = lengths ? call_size(c, ex_convert(call_known_element(c, lengths, entry), T_INDEX),
                                           "sequence_lens")
