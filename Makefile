@@ -66,7 +66,7 @@ test:
 	@$(install_python) requirements/test.txt
 	@$(MAKE) all TARGET="all tests"
 	@$(with_nvrtc) ctest --test-dir $(BUILD) --output-on-failure
-	@KILN_BUILD=$(abspath $(BUILD)) $(with_nvrtc) $(PYTHON) -m pytest $(ARGS)
+	@KILN_BUILD=$(abspath $(BUILD)) $(with_nvrtc) $(PYTHON) -m pytest -n $(JOBS) --dist loadgroup $(ARGS)
 
 test-all:
 	@scripts/install-system build

@@ -1,20 +1,21 @@
 """The benchmark's seven models, from both of PyTorch's exporters, give PyTorch's answers on every device."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
+from graphs import TEST_ALL
 
 BENCH = Path(__file__).parents[1] / "bench" / "run.py"
 MODELS, EXPORTERS = 7, 2
 
-pytestmark = pytest.mark.skipif(
-    os.environ.get("KILN_TEST_ALL") != "1", reason="the seven models take minutes: run make test-all"
-)
+pytestmark = [
+    pytest.mark.skipif(not TEST_ALL, reason="the seven models take minutes: run make test-all"),
+    pytest.mark.xdist_group("exports"),
+]
 
 
 @pytest.fixture(scope="module")
