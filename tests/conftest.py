@@ -22,10 +22,11 @@ def present_apis():
 
 @pytest.fixture(scope="session")
 def cache(tmp_path_factory):
-    """Workers share it, so that each kernel is compiled once."""
+    """Workers share it, so that each kernel is compiled once. So do runs that set KILN_TEST_CACHE alike."""
     own = tmp_path_factory.getbasetemp()
-    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"
-    folder.mkdir(exist_ok=True)
+    common = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    folder = Path(os.environ.get("KILN_TEST_CACHE", common / "cache")).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
