@@ -67,7 +67,7 @@ static int registers_of(const schedule *s, const problem *p) {
 }
 
 static bool two_fit(const schedule *s, const problem *p) {
-    return leaves_room(shared_bytes(s, p), p->target) && 2 * threads_of(s) * registers_of(s, p) <= 65536;
+    return leaves_room(shared_bytes(s, p), p->target) && registers_of(s, p) <= register_limit(threads_of(s), 2);
 }
 
 static double estimate(const schedule *s, const problem *p) {
@@ -104,7 +104,7 @@ static void add_tiling(const problem *p, schedule s, candidates *list) {
                        s.rows >= 2 * MIN(role_size(p->roles.row)->hi, INT32_MAX));
     while (s.form == FORM_WGMMA && s.stages > s.warps_k && shared_bytes(&s, p) > p->target->shared_bytes)
         s.stages -= s.warps_k;
-    if (!idle_warps && registers_of(&s, p) <= MIN(250, 65536 / threads_of(&s) / 8 * 8) &&
+    if (!idle_warps && registers_of(&s, p) <= register_limit(threads_of(&s), 1) &&
         shared_bytes(&s, p) <= p->target->shared_bytes)
         PUSH(p->group->graph->arena, *list, (candidate){s, estimate(&s, p)});
 }

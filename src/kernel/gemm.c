@@ -93,7 +93,7 @@ static int registers_of(const schedule *s, const problem *p) {
 
 static bool two_fit(const schedule *s, const problem *p) {
     return leaves_room((size_t)memory_of(s, p).bytes, p->target) &&
-           2 * threads_of(s) * registers_of(s, p) <= 65536;
+           registers_of(s, p) <= register_limit(threads_of(s), 2);
 }
 
 /* ---- Estimates ---- */
@@ -209,9 +209,7 @@ static void list_wgmma(const problem *p, candidates *list) {
                                                  (narrow % 16 == 0 || narrow <= 24)
                                            : narrow % 32 == 0 && is_snug(narrow, narrow - 32, narrow_size);
                 if (even && is_snug(wide, wide - 64, wide_size) && sums_a_thread(&s) <= 128 &&
-                    registers_of(&s, p) <= (groups == 3   ? 128
-                                            : groups == 2 ? 192
-                                                          : 224) &&
+                    registers_of(&s, p) <= MIN(224, register_limit(threads_of(&s), 1)) &&
                     (!swap || narrow % 64))
                     add_splits(p, s, list);
             }

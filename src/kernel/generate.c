@@ -20,6 +20,11 @@ bool leaves_room(size_t shared_bytes, const target *t) {
     return 2 * (shared_bytes + 1024) <= t->shared_bytes + 1024; /* the driver keeps 1 KiB for each */
 }
 
+int register_limit(int threads, int groups) {
+    /* Warps are dealt out to four quarters of 512 registers a lane. */
+    return (int)MIN(255, 512 / ceil_div((int64_t)groups * threads, 128) / 8 * 8);
+}
+
 double busiest_share(double groups, int cluster, size_t shared_bytes, const target *t) {
     /* The last kernel's stragglers push a nearly full wave onto shared multiprocessors, and clusters cannot
      * use what is left over in each part of the chip. */

@@ -23,6 +23,9 @@ double busiest_share(double groups, int cluster, size_t shared_bytes, const targ
 /* True if two such work groups, of this kernel or of its neighbour, fit one multiprocessor. */
 bool leaves_room(size_t shared_bytes, const target *t);
 
+/* The registers that each thread may have, if a multiprocessor holds `groups` work groups. */
+int register_limit(int threads, int groups);
+
 /* Starts a kernel of `groups` work groups. `ids` receives the work group's number and the thread's. */
 code code_start(expr groups, int threads, expr ids[2]);
 /* Prints a kernel that code_start began. */
