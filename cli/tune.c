@@ -48,7 +48,7 @@ static bool tune(runner *r, const options *o) {
     printf("Tried %zu of %zu schedules for %zu kernels in %.1f s.\n", p->tried, p->planned, p->kernels,
            p->seconds);
     if (p->rejected)
-        printf("%zu gave other results, and were passed over.\n", p->rejected);
+        printf("%zu did not compile or gave other results, and were passed over.\n", p->rejected);
     printf("A run took %.1f µs, and now takes %.1f µs.\n", p->first_microseconds, p->best_microseconds);
     return true;
 }

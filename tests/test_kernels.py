@@ -279,6 +279,30 @@ def test_folded_norm_of_rows_with_a_large_mean(check, mean, spread):
     check(linear(layer_norm(x @ g.constant(np.roll(np.eye(256), 1, 0)) + float(mean)), 64), FP16)
 
 
+def large_encoder(g, scale):
+    x = linear(g.input(3 * scale, 150, 64), 128)
+    return encoder_layer(encoder_layer(x, 2, lambda scores: scores), 2, lambda scores: scores)
+
+
+def large_block(g, scale):
+    x = g.Relu(convolution(g.input(2 * scale, 8, 23, 21), 96, [1, 1]))
+    return convolution(g.Relu(convolution(x, 96, [3, 3], pads=[1] * 4) + x), 160, [1, 1])
+
+
+def sequence_first(g, scale):
+    """As PyTorch's MultiheadAttention has its rows."""
+    x = g.Relu(linear(g.input(4 * scale, 250, 64), 64))
+    return linear(x.transpose(1, 0, 2).reshape(-1, 64), 224)
+
+
+@pytest.mark.parametrize("any_device", ["emulated", "cuda"], indirect=True)
+@pytest.mark.parametrize("mode", [FP16, FLOAT32], ids=["fp16", "model"])
+@pytest.mark.parametrize("case", [large_encoder, large_block, sequence_first])
+def test_blocks_that_take_many_tiles(check, monkeypatch, any_device, mode, case):
+    monkeypatch.setenv("KILN_EMULATOR_CORES", "3")
+    check(case(Graph(), 1 if any_device == "emulated" else 40), mode, slack=2)
+
+
 # ---- Graphs that strain the compiler ----
 
 

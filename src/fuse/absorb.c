@@ -9,6 +9,7 @@ enum {
     MAX_GROUP_DEPTH = 128, /* several groups may be joined later, and must stay within what the IR allows */
     MAX_GROUP_LOADS = 24,
     MAX_MOVED_LOADS = 2,
+ MOST_PIECES = 3,
     LONG_ROW = 1 << 15, /* one work group is too little for a row this long */
 };
 
@@ -97,6 +98,12 @@ static bool reads_once(const group *gr, expr load) {
     return graph_hint(turns) <= element_count(load->node);
 }
 
+/* True if a map has `load` as a large piece of itself, as a concatenation or a padding does. */
+static bool is_piece(const group *gr, expr load) {
+    return !gr->inner.rank && !ex_is(load->args[0], 1) && load->variables == axes_bits(&gr->rows) &&
+           graph_hint(axes_count(gr->graph, &gr->rows)) <= MOST_PIECES * element_count(load->node);
+}
+
 /* Prepares a loop to compute a per-row value, whose folds run over `inner`, where it now loads it. If the
  * loop spreads the value along some axes, as a norm does, those become its inner axes. Changes nothing if it
  * fails. */
@@ -178,7 +185,7 @@ static bool can_take(fuser *f, group *gr, const node *n, bool only_reader) {
     }
     if (!only_reader || gr->kind != GROUP_LOOP || gr->updates || loads.count > 1)
         return false;
-    if (loads.count == 0 || (n->kind == NODE_MAP && reads_once(gr, loads.items[0])))
+    if (loads.count == 0 || (n->kind == NODE_MAP && (reads_once(gr, loads.items[0]) || is_piece(gr, loads.items[0]))))
         return true;
     const node *host = work_of(f, n)->host;
     return (host == n ? n->kind != NODE_MAP : follows_host(f, n) && !is_product(f, host) && !host->update) &&

@@ -46,15 +46,37 @@ static int last_dim(const buffer *b) {
     return 0;
 }
 
+static void move_last(buffer *b, int at) {
+    int moved = b->order[at], last = b->node->shape.rank - 1;
+    memmove(&b->order[at], &b->order[at + 1], (size_t)(last - at) * sizeof(int));
+    b->order[last] = moved;
+}
+
 static void end_with_one_of(buffer *b, unsigned dims) {
     if (!dims || (dims >> last_dim(b) & 1))
         return;
-    int rank = b->node->shape.rank, at = rank - 1;
+    int at = b->node->shape.rank - 1;
     while (!(dims >> b->order[at] & 1))
         at--;
-    int moved = b->order[at];
-    memmove(&b->order[at], &b->order[at + 1], (size_t)(rank - 1 - at) * sizeof(int));
-    b->order[rank - 1] = moved;
+    move_last(b, at);
+}
+
+/* With a row's elements together, all rows are one stride apart, as the copy engine needs them. */
+static void end_with_all_of(buffer *b, unsigned dims) {
+    for (int at = 0, left = b->node->shape.rank; left > 0; left--)
+        if (dims >> b->order[at] & 1)
+            move_last(b, at);
+        else
+            at++;
+}
+
+static unsigned inner_dims(expr load) {
+    unsigned dims = 0;
+    for (int d = 0; d < load->node->shape.rank; d++) {
+        uint64_t used = load->args[1 + d]->variables;
+        dims |= (unsigned)(used && !(used & ~INNER_VARIABLES)) << d;
+    }
+    return dims;
 }
 
 /* An input or an update cannot be stored otherwise, so matrix units get a copy that they can fetch. */
@@ -88,6 +110,8 @@ void note_operands(fuser *f) {
                 copy_input(f, operands[i], gr->operands, dims, &done, &copies);
             work *w = work_of(f, (*operands[i])->node);
             w->operand = gr->operands;
+            if (dims && !w->last_dims && gr->kind == GROUP_PRODUCT && f->options.target->has_mma)
+                w->inner_dims = inner_dims(load);
             w->last_dims = w->last_dims & dims ? w->last_dims & dims : w->last_dims ? w->last_dims : dims;
         }
         PUSH(f->arena, done.groups, gr);
@@ -126,6 +150,36 @@ static void follow(fuser *f, axes *role, expr guide) {
         role->at[d] = old.at[order[d]];
 }
 
+static expr free_variable(const group *gr, int first, expr extent) {
+    uint64_t used = axes_bits(&gr->batch) | axes_bits(&gr->rows) | axes_bits(&gr->columns) | axes_bits(&gr->inner);
+    int number = __builtin_ctzll(~used >> first << first);
+    return number < first + MAX_AXES - 2 ? ex_variable(number, extent) : NULL;
+}
+
+/* An axis that the first factor walks in pieces becomes several, which can then be put in the order of memory.
+ * Their numbers start at `first`. */
+static void cut_axes(fuser *f, group *gr, axes *role, int first) {
+    for (int d = 0; d < role->rank && gr->a->op == OP_LOAD; d++) {
+        expr whole = role->at[d], piece = NULL;
+        exprs remainders = {0};
+        ex_collect(load_position(f, gr->a), OP_FLOORMOD, &remainders);
+        EACH (e, remainders)
+            if ((*e)->args[0] == whole && ex_is_constant((*e)->args[1]) &&
+                ex_proves_multiple(ex_extent(whole), (*e)->args[1]->value.i))
+                piece = (*e)->args[1];
+        expr low = piece ? free_variable(gr, first, piece) : NULL;
+        if (!low)
+            continue;
+        expr high = ex_variable((int)whole->value.i, ex_floordiv(ex_extent(whole), piece));
+        substitution s = {0};
+        s.values[whole->value.i] = ex_add(ex_mul(high, piece), low);
+        group_substitute(gr, &s);
+        memmove(&role->at[d + 2], &role->at[d + 1], (size_t)(role->rank++ - d - 1) * sizeof(expr));
+        role->at[d + 1] = low;
+        role->at[d--] = high;
+    }
+}
+
 static void weigh_in_turn(weights *w, const axes *const *roles, int count) {
     double next = FIRST_LOCAL;
     for (int i = 0; i < count; i++)
@@ -146,6 +200,7 @@ static void lay_out(fuser *f, expr place, const weights *by_axis) {
     }
     if (!f->options.target->unfused)
         sort_by_weight(w->buffer.order, weight, place->node->shape.rank);
+    end_with_all_of(&w->buffer, w->inner_dims);
     end_with_one_of(&w->buffer, w->last_dims);
     w->laid_out = true;
 }
@@ -193,6 +248,10 @@ void choose_layout(fuser *f, group *gr) {
     if (gr->kind == GROUP_LOOP) {
         choose_loop_layout(f, gr);
         return;
+    }
+    if (gr->kind == GROUP_PRODUCT && f->options.target->has_wgmma) {
+        cut_axes(f, gr, &gr->rows, 0);
+        cut_axes(f, gr, &gr->inner, FIRST_INNER);
     }
     follow(f, &gr->rows, gr->a);
     follow(f, &gr->inner, gr->a);

@@ -4,10 +4,11 @@
  * A schedule's `depth` is a warp's tiles of 16 rows, and `columns` its keys a step. The estimates' numbers
  * are cycles of an H100. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "kernel/schedule.h"
 
-extern const char template_softmax[], template_attention[], template_attention_hopper[];
+extern const char template_softmax[], template_attention[], template_wgmma[], template_attention_hopper[];
 
 typedef struct problem {
     const target *target;
@@ -53,7 +54,7 @@ static int barriers_at(const schedule *s, const problem *p) {
 }
 
 static size_t shared_bytes(const schedule *s, const problem *p) {
-    return (size_t)barriers_at(s, p) + (s->form == FORM_WGMMA ? 8 + 24 * (size_t)s->stages : 0);
+    return shared_claim(s, (size_t)barriers_at(s, p) + (s->form == FORM_WGMMA ? 8 + 24 * (size_t)s->stages : 0), p->target);
 }
 
 static int registers_of(const schedule *s, const problem *p) {
@@ -91,8 +92,9 @@ static double estimate(const schedule *s, const problem *p) {
         steps * fmax(fmax(fmax(issuing, multiplying) * ceil(warps / 4) * 1.25, reading * warps), loading);
     double ends = 900 + loading + s->warps_k * s->rows * value / 10;
     double alone = fmax(busy, steps * (1.3 * issuing + multiplying + 250)) + ends;
-    return share < 2 || !two_fit(s, p) ? share * alone
-                                       : fmax(share * (busy + ends / 4), ceil(share / 2) * alone);
+    if (!two_fit(s, p))
+        return share * alone;
+    return share < 2 ? alone + 0.5 * busy : fmax(share * (busy + ends / 4), ceil(share / 2) * alone);
 }
 
 /* ---- Listing ---- */
@@ -104,8 +106,11 @@ static void add_tiling(const problem *p, schedule s, candidates *list) {
                        s.rows >= 2 * MIN(role_size(p->roles.row)->hi, INT32_MAX));
     while (s.form == FORM_WGMMA && s.stages > s.warps_k && shared_bytes(&s, p) > p->target->shared_bytes)
         s.stages -= s.warps_k;
-    if (!idle_warps && registers_of(&s, p) <= register_limit(threads_of(&s), 1) &&
-        shared_bytes(&s, p) <= p->target->shared_bytes)
+    if (idle_warps || registers_of(&s, p) > register_limit(threads_of(&s), 1) || shared_bytes(&s, p) > p->target->shared_bytes)
+        return;
+    PUSH(p->group->graph->arena, *list, (candidate){s, estimate(&s, p)});
+    s.apart = may_pair_up(p->batch * ceil_div(p->rows, s.rows), shared_bytes(&s, p), p->target) && two_fit(&s, p);
+    if (s.apart)
         PUSH(p->group->graph->arena, *list, (candidate){s, estimate(&s, p)});
 }
 
@@ -186,7 +191,8 @@ generated generate_attention(group *gr, printer *p, const schedule *s) {
         {"VALUE", padded(s, r->column)},
         {"RUN", run},
         {"ZERO_IF_MASKED", gr->zero_if_masked},
-        {"TILES", s->depth},
+        {"APART", s->apart},
+{"TILES", s->depth},
         {"WARPS_M", s->warps_m},
         {"WARPS_K", s->warps_k},
         {"WARP_KEYS", s->columns},
@@ -198,13 +204,14 @@ generated generate_attention(group *gr, printer *p, const schedule *s) {
     };
     define_numbers(&settings, numbers);
     bool mma = s->form == FORM_MMA;
-    generated made = assemble_template(p, "attention", &settings, template_softmax,
-                                       mma ? template_attention : template_attention_hopper);
+    generated made = assemble_template(p, "attention", &settings,
+        mma ? (const char *[]){template_softmax, template_attention, NULL} : (const char *[]){template_softmax, template_wgmma, template_attention_hopper, NULL});
     made.kernel.threads = threads_of(s);
     made.kernel.shared_bytes = shared_bytes(s, &job);
     made.groups = ex_mul(role_size(r->batch), ex_ceildivi(role_size(r->row), s->rows));
     made.summary =
-        arena_format(gr->graph->arena, "%s %d rows by %d, %dx%d keys, %d stages", mma ? "mma" : "wgmma",
-                     s->rows, s->warps_m, s->warps_k, s->columns, s->stages);
+        arena_format(gr->graph->arena, "%s %d rows by %d, %dx%d keys, %d stages%s", mma ? "mma" : "wgmma",
+                     s->rows, s->warps_m, s->warps_k, s->columns, s->stages, s->apart ? ", apart" : "");
+    if (getenv("XP")) made.summary = arena_format(gr->graph->arena, "%s [%d %d %d %d %d %d %d %d %d %d|%d %d %d %d %d %d]", made.summary, s->form, s->rows, s->columns, s->warps_m, s->warps_n, s->warps_k, s->split, s->stages, s->depth, s->apart, (int)job.batch, (int)job.rows, (int)job.keys, (int)role_size(r->inner)->lo, (int)role_size(r->column)->lo, job.planes);
     return made;
 }

@@ -15,6 +15,7 @@ static bool add_dimension(boxes *b, expr coordinate, expr size, expr stride) {
         (d > 0 && !ex_proves_multiple(stride, ALIGNED)))
         return false;
     b->at[d] = coordinate;
+b->map.fixed.box[d] = d ? 1 : BOX_WIDTH;
     b->map.sizes[d] = size;
     b->map.strides[d] = stride;
     return graph_decide(ex_le(size, ex_like(size, INT32_MAX)));
@@ -109,17 +110,45 @@ static bool find_windows(boxes *b, const window *w, expr row, expr plane) {
                                  plane ? ex_mul(ex_extent(plane), w->pictures) : w->pictures, stride);
 }
 
-static bool find_boxes(boxes *b, const group *gr, expr operand, expr across, expr along) {
+static bool start_boxes(boxes *b, const group *gr, expr operand, expr along) {
     if (operand->op != OP_READ || operand->storage != gr->operands || along->op != OP_VARIABLE ||
         ((operand->args[0]->has | operand->args[1]->has) & (HAS_DATA | HAS_CHECK)))
         return false;
-    boxes none = {{.slot = (int)operand->value.i},
-                  ex_variable(MAX_VARIABLES - 1, graph_size(ex_ceildivi(role_size(along), BOX_WIDTH)))};
-    *b = none;
-    if (find_tiles(b, operand, across, along))
-        return true;
-    *b = none;
-    return operand == gr->a && gr->window && find_windows(b, gr->window, across, gr->plane);
+    *b = (boxes){{.slot = (int)operand->value.i},
+                 ex_variable(MAX_VARIABLES - 1, graph_size(ex_ceildivi(role_size(along), BOX_WIDTH)))};
+    return true;
+}
+
+static bool find_boxes(boxes *b, const group *gr, expr operand, expr across, expr along) {
+    return (start_boxes(b, gr, operand, along) && find_tiles(b, operand, across, along)) ||
+           (operand == gr->a && gr->window && start_boxes(b, gr, operand, along) &&
+            find_windows(b, gr->window, across, gr->plane));
+}
+
+/* Packed weights are one long list of rows. A lane's sums are pairs of columns that lie 8 apart, so the box takes
+ * 2 rows, 4 times at a distance of 8, and that 4 times at a distance of 2. */
+static bool find_woven(boxes *b, const group *gr, const roles *r) {
+    if (!start_boxes(b, gr, gr->b, r->inner) || !ex_is(gr->b->args[0], 1) || r->column->op != OP_VARIABLE ||
+        !ex_proves_multiple(role_size(r->inner), BOX_WIDTH))
+        return false;
+    graph *g = gr->graph;
+    const buffer *weights = gr->slots.items[b->map.slot].buffer;
+    const int weave = WEAVE * BOX_WIDTH;
+    expr within = ex_variable(MAX_VARIABLES - 2, ex_index(g, BOX_WIDTH)), zero = ex_index(g, 0);
+    expr rest = ex_substitute_one(gr->b->args[1], r->inner, ex_add(ex_muli(b->step, BOX_WIDTH), within));
+    expr count = shape_count(g, &weights->node->shape);
+    if (weights->role != BUFFER_CONSTANT || split_off(&rest, within) != ex_index(g, 1) ||
+        split_off(&rest, r->column) != ex_index(g, BOX_WIDTH) || !ex_proves_multiple(rest, weave) ||
+        !ex_proves_multiple(count, weave))
+        return false;
+    static const int sides[][2] = {{BOX_WIDTH, 1}, {2, BOX_WIDTH}, {4, 8 * BOX_WIDTH}, {4, 2 * BOX_WIDTH}};
+    for (int d = 0; d < COUNT(sides); d++) {
+        add_dimension(b, zero, ex_index(g, sides[d][0]), ex_index(g, sides[d][1]));
+        b->map.fixed.box[d] = sides[d][0];
+    }
+    b->map.offset = zero;
+    return add_dimension(b, ex_add(ex_floordivi(rest, weave), ex_floordivi(r->column, WEAVE)),
+                         ex_floordivi(count, weave), ex_index(g, weave));
 }
 
 bool has_boxes(const group *gr, expr operand, expr across, expr along) {
@@ -127,22 +156,39 @@ bool has_boxes(const group *gr, expr operand, expr across, expr along) {
     return find_boxes(&b, gr, operand, across, along);
 }
 
+bool has_woven_boxes(const group *gr, const roles *r) {
+    boxes b;
+    return find_woven(&b, gr, r);
+}
+
+static void print_copy(printer *p, const char *name, const boxes *b, bool found, const roles *r, expr across) {
+    if (!found)
+        graph_fail(across->graph, KILN_ERROR_UNSUPPORTED, "the copy engine cannot fetch an operand");
+    p->maps[p->map_count++] = b->map;
+    print_open(p, "DEVICE void %s(PARAMETERS, const tensor_map &map, u32 to, u32 barrier, %s, %s, %s, %s)",
+               name, hole_parameter(p, r->plane), hole_parameter(p, r->batch), hole_parameter(p, across),
+               hole_parameter(p, b->step));
+    text list = {.arena = p->out.arena};
+    for (int d = 0; d < b->map.fixed.rank + 2 * b->map.fixed.windows; d++)
+        text_add_item(&list, print_value(p, b->at[d]));
+    print_line(p, "%s(to, map, barrier, %s);", b->map.fixed.windows ? "copy_windows" : "copy_box",
+               text_string(&list));
+    print_close(p);
+}
+
 void print_box_hole(printer *p, const char *name, expr operand, const roles *r, expr across, expr along,
                     int box_rows) {
     boxes b;
-    if (!find_boxes(&b, p->group, operand, across, along))
-        graph_fail(operand->graph, KILN_ERROR_UNSUPPORTED, "the copy engine cannot fetch an operand");
-    b.map.fixed.box_rows = box_rows;
-    p->maps[p->map_count++] = b.map;
-    print_open(p, "DEVICE void %s(PARAMETERS, const tensor_map &map, u32 to, u32 barrier, %s, %s, %s, %s)",
-               name, hole_parameter(p, r->plane), hole_parameter(p, r->batch), hole_parameter(p, across),
-               hole_parameter(p, b.step));
-    text list = {.arena = p->out.arena};
-    for (int d = 0; d < b.map.fixed.rank + 2 * b.map.fixed.windows; d++)
-        text_add_item(&list, print_value(p, b.at[d]));
-    print_line(p, "%s(to, map, barrier, %s);", b.map.fixed.windows ? "copy_windows" : "copy_box",
-               text_string(&list));
-    print_close(p);
+    bool found = find_boxes(&b, p->group, operand, across, along);
+    b.map.fixed.box[1] = box_rows;
+    print_copy(p, name, &b, found, r, across);
+}
+
+void print_woven_hole(printer *p, const char *name, const roles *r, int box_rows) {
+    boxes b;
+    bool found = find_woven(&b, p->group, r);
+    b.map.fixed.box[MAX_MAP_RANK - 1] = box_rows / WEAVE;
+    print_copy(p, name, &b, found, r, r->column);
 }
 
 void print_wgmma(printer *p, int columns, bool from_registers) {

@@ -20,6 +20,14 @@ bool leaves_room(size_t shared_bytes, const target *t) {
     return 2 * (shared_bytes + 1024) <= t->shared_bytes + 1024; /* the driver keeps 1 KiB for each */
 }
 
+bool may_pair_up(int64_t groups, size_t shared_bytes, const target *t) {
+    return t->overlaps && groups <= t->cores && leaves_room(shared_bytes, t);
+}
+
+size_t shared_claim(const schedule *s, size_t bytes, const target *t) {
+    return s->apart ? MAX(bytes, t->shared_bytes / 2) : bytes;
+}
+
 int register_limit(int threads, int groups) {
     /* Warps are dealt out to four quarters of 512 registers a lane. */
     return (int)MIN(255, 512 / ceil_div((int64_t)groups * threads, 128) / 8 * 8);

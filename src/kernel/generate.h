@@ -7,10 +7,13 @@
 /* Plain data, compared by its bytes. Each generator says what it makes of the numbers; those it has no use
  * for are 0. */
 typedef struct schedule {
-    enum { FORM_PORTABLE, FORM_MMA, FORM_WGMMA } form;
+    enum { FORM_PORTABLE, FORM_MMA, FORM_WGMMA, FORM_STREAM } form;
     int rows, columns; /* of a work group's tile */
     int warps_m, warps_n, warps_k;
     int split, stages, depth;
+    /* It asks for so much shared memory that its work groups cannot share a multiprocessor. Else they do, on those
+     * that the last kernel left idle, even when there are enough for all. */
+    int apart;
 } schedule;
 
 typedef struct candidate {

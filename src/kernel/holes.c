@@ -1,7 +1,7 @@
 /* Fills the holes of the tensor-core templates: how operands are found, and what becomes of the result. */
 #include "kernel/schedule.h"
 
-extern const char template_mma[], template_hopper[], template_wgmma[];
+extern const char template_mma[], template_hopper[];
 
 enum { LEAST_ROW_COST = 20, MOST_ROW_VALUES = 4 };
 
@@ -136,11 +136,28 @@ void print_totals_hole(printer *p, const roles *r) {
     print_close(p);
 }
 
+/* Writes the structure `type` with a field for each read, and the hole `name` that fills it. */
+static void print_fetch_hole(printer *p, const char *name, const char *type, const char *where, exprs reads) {
+    print_line(p, "struct %s {", type);
+    for (int i = 0; i < reads.count; i++)
+        print_line(p, "    %s f%d;", raw_type(p, reads.items[i]), i);
+    print_line(p, "};");
+    print_open(p, "DEVICE void %s(PARAMETERS, %s &to, %s)", name, type, where);
+    for (int i = 0; i < reads.count; i++)
+        print_line(p, "to.f%d = %s;", i, print_raw(p, reads.items[i]));
+    print_close(p);
+}
+
+static void assume_fetched(printer *p, const char *structure, exprs reads) {
+    for (int i = 0; i < reads.count; i++)
+        print_assume(p, reads.items[i], arena_format(p->out.arena, "%s.f%d", structure, i));
+}
+
 void print_epilogue_holes(printer *p, const roles *r, int width) {
     graph *g = p->group->graph;
     expr run = ex_variable(MAX_VARIABLES - 1, graph_size(ex_floordivi(role_size(r->column), width)));
     code stores = code_create(g);
-    exprs all = {0}, reads = {0}, totals = {0};
+    exprs all = {0}, of_column = {0}, reads = {0}, totals = {0};
     EACH (s, p->group->stores) {
         lanes places = lanes_of_place(s->place, r->column, ex_muli(run, width), width);
         lanes values = lanes_of(s->value, r->column, ex_muli(run, width), width);
@@ -151,28 +168,23 @@ void print_epilogue_holes(printer *p, const roles *r, int width) {
         else
             code_store(&stores, &places, &values);
     }
-    EACH (read, all)
+    uint64_t row_bit = r->row->variables;
+    EACH (read, all) {
+        exprs *kind = (*read)->variables & row_bit ? &reads : &of_column;
         if (!((*read)->has & HAS_RESULT))
-            PUSH(g->arena, reads, *read);
-    const char *where = arena_format(g->arena, "%s, %s, %s", hole_parameter(p, r->batch),
-                                     hole_parameter(p, r->row), hole_parameter(p, run));
-
-    print_line(p, "struct fetched {");
-    for (int i = 0; i < reads.count; i++)
-        print_line(p, "    %s f%d;", raw_type(p, reads.items[i]), i);
-    print_line(p, "};");
-
-    print_open(p, "DEVICE void fetch(PARAMETERS, fetched &inputs, %s)", where);
-    for (int i = 0; i < reads.count; i++)
-        print_line(p, "inputs.f%d = %s;", i, print_raw(p, reads.items[i]));
-    print_close(p);
+            PUSH(g->arena, *kind, *read);
+    }
+    const char *batch = hole_parameter(p, r->batch), *column = hole_parameter(p, run);
+    const char *where = arena_format(g->arena, "%s, %s, %s", batch, hole_parameter(p, r->row), column);
+    print_fetch_hole(p, "fetch_column", "of_column", arena_format(g->arena, "%s, %s", batch, column), of_column);
+    print_fetch_hole(p, "fetch", "fetched", where, reads);
 
     print_open(p,
-               "DEVICE void finish(PARAMETERS, const fetched &inputs, const f32 *result, %s, "
+               "DEVICE void finish(PARAMETERS, const of_column &column, const fetched &inputs, const f32 *result, %s, "
                "const f32 *of_row = nullptr, f32 *totals = nullptr)",
                where);
-    for (int i = 0; i < reads.count; i++)
-        print_assume(p, reads.items[i], arena_format(g->arena, "inputs.f%d", i));
+    assume_fetched(p, "column", of_column);
+    assume_fetched(p, "inputs", reads);
     for (int i = 0; i < MOST_ROW_VALUES; i++)
         print_assume(p, named_value(g, i), arena_format(g->arena, "of_row[%d]", i));
     for (int i = 0; i < totals.count; i++)
@@ -221,8 +233,7 @@ void define_numbers(text *settings, const setting *each) {
         define(settings, each->name, "%d", each->value);
 }
 
-generated assemble_template(printer *p, const char *kind, const text *settings, const char *shared_part,
-                            const char *own_part) {
+generated assemble_template(printer *p, const char *kind, const text *settings, const char *const *parts) {
     const group *gr = p->group;
     text body = {.arena = p->out.arena};
     define(&body, "OPERANDS", "%s", gr->operands == KILN_FLOAT16 ? "F16" : "BF16");
@@ -230,8 +241,9 @@ generated assemble_template(printer *p, const char *kind, const text *settings, 
     define(&body, "KERNEL_PARAMETERS", "%s", print_kernel_parameters(p));
     define(&body, "PARAMETERS", "%s", print_parameters(p));
     define(&body, "ARGUMENTS", "%s", print_arguments(p));
-    text_add(&body, "%s\n%s\n%s\n%s\n%s\n%s\n%s", print_index_types(p), template_mma,
-             p->target->max_cluster > 1 || p->target->has_wgmma ? template_hopper : "", text_string(&p->out),
-             p->map_count ? template_wgmma : "", shared_part, own_part);
+    text_add(&body, "%s\n%s\n%s\n%s", print_index_types(p), template_mma,
+             p->target->max_cluster > 1 || p->target->has_wgmma ? template_hopper : "", text_string(&p->out));
+    for (; *parts; parts++)
+        text_add(&body, "\n%s", *parts);
     return assemble_kernel(p, kind, text_string(settings), text_string(&body));
 }

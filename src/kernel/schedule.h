@@ -23,6 +23,10 @@ double busiest_share(double groups, int cluster, size_t shared_bytes, const targ
 /* True if two such work groups, of this kernel or of its neighbour, fit one multiprocessor. */
 bool leaves_room(size_t shared_bytes, const target *t);
 
+/* True if it would change anything to keep that many work groups apart. */
+bool may_pair_up(int64_t groups, size_t shared_bytes, const target *t);
+/* What a work group asks for that uses `bytes`. */
+size_t shared_claim(const schedule *s, size_t bytes, const target *t);
 /* The registers that each thread may have, if a multiprocessor holds `groups` work groups. */
 int register_limit(int threads, int groups);
 
@@ -59,7 +63,7 @@ void print_row_hole(printer *p, const roles *r, exprs values);
 int count_summed_stores(const group *gr);
 /* Writes `store_totals`, which makes the stores that are summed. */
 void print_totals_hole(printer *p, const roles *r);
-/* Writes `fetched`, `fetch` and `finish` for runs of `width` columns. */
+/* Writes `fetch_column`, `fetch` and `finish` for runs of `width` columns. */
 void print_epilogue_holes(printer *p, const roles *r, int width);
 /* Writes an attention's `score`. */
 void print_score_hole(printer *p, const roles *r);
@@ -72,10 +76,9 @@ typedef struct setting {
 } setting;
 /* Up to one with no name. */
 void define_numbers(text *settings, const setting *each);
-/* Wraps up the holes that `p` holds, and then the parts of a template. `settings` is a series of #define
+/* Wraps up the holes that `p` holds, and then the parts of a template, up to a null. `settings` is a series of #define
  * lines. */
-generated assemble_template(printer *p, const char *kind, const text *settings, const char *shared_part,
-                            const char *own_part);
+generated assemble_template(printer *p, const char *kind, const text *settings, const char *const *parts);
 
 /* ---- Holes for sm_90 (boxes.c) ---- */
 
@@ -85,6 +88,10 @@ bool has_boxes(const group *gr, expr operand, expr across, expr along);
 /* Writes the hole `name`, which starts copying such a box, and adds its map to the kernel's. */
 void print_box_hole(printer *p, const char *name, expr operand, const roles *r, expr across, expr along,
                     int box_rows);
+/* The same for a product's second factor, with each WEAVE columns in the order that gives a lane neighbours. */
+enum { WEAVE = 32 };
+bool has_woven_boxes(const group *gr, const roles *r);
+void print_woven_hole(printer *p, const char *name, const roles *r, int box_rows);
 /* Writes `start_product` for `columns` sums a row, with the first operand in shared memory or in registers.
  */
 void print_wgmma(printer *p, int columns, bool from_registers);

@@ -127,6 +127,13 @@ static bool gives_same_results(tuner *t, int step_number) {
     return results_agree(&t->expected, &t->got, t->tried_plan, step_number);
 }
 
+static void reject(tuner *t, const trial *x, const char *why) {
+    t->progress.tried++;
+    t->progress.rejected++;
+    device_log(&t->model->engine->services, KILN_LOG_DETAIL, "%s as %s: %s", t->best.steps[x->step].key,
+               x->code.summary, why);
+}
+
 static void run_trial(tuner *t, const trial *x) {
     kiln_engine *engine = t->model->engine;
     int steps = t->best.fusion.groups.count;
@@ -137,13 +144,11 @@ static void run_trial(tuner *t, const trial *x) {
                         x->code,  &x->code.kernel};
     make_plan(t, &t->tried, &t->tried_plan);
     const step *old = &t->best.steps[x->step];
-    t->progress.tried++;
     if (!gives_same_results(t, x->step)) {
-        t->progress.rejected++;
-        device_log(&engine->services, KILN_LOG_DETAIL, "%s as %s: the result differs", old->key,
-                   x->code.summary);
+        reject(t, x, "the result differs");
         return;
     }
+    t->progress.tried++;
     bool wins;
     double difference = time_difference(t, x->step, &wins);
     device_log(&engine->services, KILN_LOG_DETAIL, "%s as %s (estimate %d): %d ns%s", old->key,
@@ -184,9 +189,13 @@ static void run_batch(tuner *t, trial *batch, int count) {
         x->code.kernel.on_trial = true;
         PUSH(t->arena, t->built, &x->code.kernel);
     }
-    arena_check(t->arena, d->api->build(d, t->built.items + first, count));
-    for (int i = 0; i < count && goes_on(t); i++)
-        run_trial(t, &batch[i]);
+    bool all_built = d->api->build(d, t->built.items + first, count) == KILN_OK;
+    for (int i = 0; i < count && goes_on(t); i++) {
+        if (all_built || d->api->build(d, t->built.items + first + i, 1) == KILN_OK)
+            run_trial(t, &batch[i]);
+        else
+            reject(t, &batch[i], kiln_error_message());
+    }
     drop_losers(t);
 }
 

@@ -83,11 +83,17 @@ SIMPLE(cuDevicePrimaryCtxRelease, , UNUSED int device)
 SIMPLE(cuCtxPushCurrent, contexts++, UNUSED cuda_context context)
 SIMPLE(cuCtxPopCurrent, (contexts--, *context = (cuda_context)&gpu), cuda_context *context)
 
+/* With few of them, small tensors get the schedules of large ones. */
+static int core_count(void) {
+    const char *chosen = getenv("KILN_EMULATOR_CORES");
+    return chosen ? (int)strtol(chosen, NULL, 10) : 132;
+}
+
 cuda_result cuDeviceGetAttribute(int *value, unsigned id, UNUSED int device) {
-    static const int values[] = {
+    const int values[] = {
         [CUDA_GPU_MAJOR] = 9,
         [CUDA_GPU_MINOR] = 0,
-        [CUDA_GPU_CORES] = 132,
+        [CUDA_GPU_CORES] = core_count(),
         [CUDA_GPU_KILOHERTZ] = 1980000,
         [CUDA_GPU_MEMORY_KILOHERTZ] = 2619000,
         [CUDA_GPU_BUS_BITS] = 5120,

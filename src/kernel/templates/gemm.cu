@@ -1,5 +1,4 @@
-// A product on mma.sync; see product.cuh. Convolution is this too: only the holes know how operands lie in
-// memory.
+// A product on mma.sync; see sums.cuh. Convolution is this too: only the holes know how operands lie in memory.
 //
 // Tiling  a block has WARPS_M x WARPS_N x WARPS_K warps
 //         STAGES steps fit in shared memory; if RESIDENT, that is all of a block's
@@ -14,7 +13,7 @@ DEVICE u32 swizzled(int row, int run) {
 }
 
 KERNEL(THREADS, BLOCKS) KERNEL_NAME(KERNEL_PARAMETERS) {
-    const tile t = own_tile(ARGUMENTS);
+    const tile t = own_tile(ARGUMENTS, shared_memory(), blockIdx.x);
     const int thread = threadIdx.x, lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     const int warp_n = warp % WARPS_N, warp_m = warp / WARPS_N % WARPS_M, warp_k = warp / (WARPS_N * WARPS_M);
 
@@ -61,11 +60,10 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(KERNEL_PARAMETERS) {
         }
         commit_copies();
     }
-    prepare_rows<0>(ARGUMENTS, t);
-    // A small tile has registers to spare for hiding the epilogue's reads behind the product.
+    prepare_rows<0, THREADS>(ARGUMENTS, t);
     epilogue_inputs inputs;
-    if (FETCHED == TURNS)
-        fetch_turns(ARGUMENTS, t, inputs, 0);
+    if (FETCHES_EARLY)
+ fetch_first(ARGUMENTS, t, inputs);
 
     f32 sums[WM / 16][WN / 8][4] = {};
 #pragma unroll 1
@@ -100,8 +98,6 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(KERNEL_PARAMETERS) {
         stage = stage + 1 == STAGES ? 0 : stage + 1;
     }
 
-    if (FETCHED < TURNS)
-        fetch_turns(ARGUMENTS, t, inputs, 0);
     before_partial_sums();
 #pragma unroll
     for (int i = 0; i < WM / 16; i++)
@@ -111,5 +107,7 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(KERNEL_PARAMETERS) {
             put_sums(t, warp_k, row, column, sums[i][j][0], sums[i][j][1]);
             put_sums(t, warp_k, row + 8, column, sums[i][j][2], sums[i][j][3]);
         }
-    finish_tile(ARGUMENTS, t, inputs);
+    if (!FETCHES_EARLY)
+ fetch_first(ARGUMENTS, t, inputs);
+ finish_tile(ARGUMENTS, t, inputs);
 }

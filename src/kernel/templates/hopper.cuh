@@ -111,6 +111,15 @@ DEVICE void send(u32 block, u32 to, u32 barrier, f32 x, f32 y) {
         : "memory");
 }
 
+// By all four warps of a group. What one gives up, another may take.
+template <int COUNT> DEVICE void give_up_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+template <int COUNT> DEVICE void take_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
 // Comes before products that use registers which other instructions have written.
 DEVICE void begin_products() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");

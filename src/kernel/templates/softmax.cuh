@@ -6,7 +6,7 @@
 // results at the end
 //         a warp takes TILES x 16 rows, and WARP_KEYS keys a step
 // Holes   score           scales and masks one product; SCALE is defined if it only scales
-//         fetch, finish   the epilogue for a run of RUN columns
+//         fetch_column, fetch, finish   the epilogue for a run of RUN columns
 //         ZERO_IF_MASKED  a row whose softmax is NaN gives zeros
 constexpr int BLOCK_ROWS = 16 * TILES * WARPS_M, STEP_KEYS = WARP_KEYS * WARPS_K;
 // At the end shared memory holds each warp's rows as floats, each followed by its maximum and sum.
@@ -124,7 +124,9 @@ DEVICE void finish_rows(PARAMETERS, rows &r, u32 memory) {
 #pragma unroll 1
     for (int i = threadIdx.x; i < BLOCK_ROWS * ROW_RUNS && r.first + i / ROW_RUNS < ROWS; i += THREADS) {
         const int row = i / ROW_RUNS, run = i % ROW_RUNS;
-        fetched inputs;
+        of_column column;
+ fetched inputs;
+ fetch_column(ARGUMENTS, column, r.batch, run);
         fetch(ARGUMENTS, inputs, r.batch, r.first + row, run);
         vector<f32, 2> partial[WARPS_K];
         f32 top = NEGATIVE_INFINITY, total = 0, result[RUN];
@@ -144,6 +146,6 @@ DEVICE void finish_rows(PARAMETERS, rows &r, u32 memory) {
 #pragma unroll
         for (int k = 0; k < RUN; k++)
             result[k] = ZERO_IF_MASKED && !(total > 0) ? 0 : result[k] * scale;
-        finish(ARGUMENTS, inputs, result, r.batch, r.first + row, run);
+        finish(ARGUMENTS, column, inputs, result, r.batch, r.first + row, run);
     }
 }
