@@ -320,11 +320,11 @@ KILN_API void kiln_profile_free(kiln_profile *profile);
 /* ---- Tuning ---- */
 
 typedef struct kiln_tune_progress {
-    size_t kernels;                               /* that differ from each other */
-    size_t tried;                                 /* schedules */
-    size_t rejected;                              /* of those, for not compiling or for a result that differed */
-    size_t planned;                               /* schedules to try, if the budget allows */
-    double seconds;                               /* so far */
+    size_t kernels;  /* that differ from each other */
+    size_t tried;    /* schedules */
+    size_t rejected; /* of those, for not compiling or for a result that differed */
+    size_t planned;  /* schedules to try, if the budget allows */
+    double seconds;  /* so far */
     double first_microseconds, best_microseconds; /* of a run */
 } kiln_tune_progress;
 

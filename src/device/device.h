@@ -35,14 +35,14 @@ typedef struct binding {
 
 enum { MAX_MAPS = 3, MAX_MAP_RANK = 5, BOX_WIDTH = 64 };
 
-/* How the copy engine sees 16-bit elements, innermost dimension first. It copies boxes whose rows are BOX_WIDTH
- * elements, with zeros for what lies outside. */
+/* How the copy engine sees 16-bit elements, innermost dimension first. It copies boxes whose rows are
+ * BOX_WIDTH elements, with zeros for what lies outside. */
 typedef struct tensor_map {
     binding place;
     int rank, box[MAX_MAP_RANK];
     int64_t sizes[MAX_MAP_RANK], strides[MAX_MAP_RANK]; /* in elements; the first stride is 1 */
-    /* With this the dimensions are channels, x, y and pictures, and the box[1] rows are the corners of a convolution's windows: from `first` by `steps` to `last`
-     * past the last pixel. */
+    /* With this the dimensions are channels, x, y and pictures, and the box[1] rows are the corners of a
+     * convolution's windows: from `first` by `steps` to `last` past the last pixel. */
     bool windows;
     int first[2], steps[2], last[2];
 } tensor_map;

@@ -9,7 +9,7 @@ enum {
     MAX_GROUP_DEPTH = 128, /* several groups may be joined later, and must stay within what the IR allows */
     MAX_GROUP_LOADS = 24,
     MAX_MOVED_LOADS = 2,
- MOST_PIECES = 3,
+    MOST_PIECES = 3,
     LONG_ROW = 1 << 15, /* one work group is too little for a row this long */
 };
 
@@ -185,7 +185,8 @@ static bool can_take(fuser *f, group *gr, const node *n, bool only_reader) {
     }
     if (!only_reader || gr->kind != GROUP_LOOP || gr->updates || loads.count > 1)
         return false;
-    if (loads.count == 0 || (n->kind == NODE_MAP && (reads_once(gr, loads.items[0]) || is_piece(gr, loads.items[0]))))
+    if (loads.count == 0 ||
+        (n->kind == NODE_MAP && (reads_once(gr, loads.items[0]) || is_piece(gr, loads.items[0]))))
         return true;
     const node *host = work_of(f, n)->host;
     return (host == n ? n->kind != NODE_MAP : follows_host(f, n) && !is_product(f, host) && !host->update) &&

@@ -1,7 +1,7 @@
 /* Finds softmax(score(Q K)) V among the primitives, however the file spelled it. */
 #include "fuse/internal.h"
 
-enum { MAX_HEAD = 256, MAX_FLOAT32_HEAD = 192, MAX_SCORE_STEPS = 16 };
+enum { MAX_HEAD = 256, MAX_FLOAT32_HEAD = 192, MAX_ODD_HEAD = 64, MAX_SCORE_STEPS = 16 };
 
 typedef struct matcher {
     fuser *f;
@@ -104,9 +104,14 @@ static bool is_head_size(graph *g, const axes *a) {
     return a->rank == 1 && ex_is_constant(size) && size->value.i <= MAX_HEAD;
 }
 
-static bool fits_chip(const group *gr) {
-    int64_t longest = MAX(ex_extent(gr->inner.at[0])->value.i, ex_extent(gr->columns.at[0])->value.i);
-    return matrix_units_take(gr->operands) && (gr->operands != KILN_FLOAT32 || longest <= MAX_FLOAT32_HEAD);
+/* Few work groups share an attention, so long rows that cannot be copied in runs are left to plain products.
+ */
+static bool suits_kernel(const group *gr) {
+    int64_t head = ex_extent(gr->inner.at[0])->value.i, value = ex_extent(gr->columns.at[0])->value.i;
+    int64_t most = head % OPERAND_RUN || value % OPERAND_RUN ? MAX_ODD_HEAD
+                   : gr->operands == KILN_FLOAT32            ? MAX_FLOAT32_HEAD
+                                                             : MAX_HEAD;
+    return matrix_units_take(gr->operands) && MAX(head, value) <= most;
 }
 
 /* `gr` is the second product, with the softmax as its factor `a`. */
@@ -139,7 +144,7 @@ static bool match(fuser *f, group *gr) {
     gr->rows.rank = 0;
     for (int d = 0; d < rows.rank; d++)
         shape_add(gr->b->variables & ex_bit(rows.at[d]) ? &gr->batch : &gr->rows, rows.at[d]);
-    return !(gr->a->variables & axes_bits(&gr->keys)) && fits_chip(gr) &&
+    return !(gr->a->variables & axes_bits(&gr->keys)) && suits_kernel(gr) &&
            gr->operands == operand_type(f, gr->a, gr->v);
 }
 

@@ -12,10 +12,10 @@ typedef struct work {
     LIST(group *) readers;
     int producer; /* the position of the group that stores it, or -1 */
 
-    kiln_type operand;  /* what a product would round it to, if one reads it */
-    unsigned last_dims; /* a bit for each dimension that the products reading it would like innermost */
+    kiln_type operand;   /* what a product would round it to, if one reads it */
+    unsigned last_dims;  /* a bit for each dimension that the products reading it would like innermost */
     unsigned inner_dims; /* and for each that one of them walks only along its inner axes */
- signed char risky;  /* of a constant: 1 if it may not fit 16 bits, -1 if it does, 0 until asked */
+    signed char risky;   /* of a constant: 1 if it may not fit 16 bits, -1 if it does, 0 until asked */
     bool laid_out;
     buffer buffer;
 } work;

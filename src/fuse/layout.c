@@ -151,13 +151,14 @@ static void follow(fuser *f, axes *role, expr guide) {
 }
 
 static expr free_variable(const group *gr, int first, expr extent) {
-    uint64_t used = axes_bits(&gr->batch) | axes_bits(&gr->rows) | axes_bits(&gr->columns) | axes_bits(&gr->inner);
+    uint64_t used =
+        axes_bits(&gr->batch) | axes_bits(&gr->rows) | axes_bits(&gr->columns) | axes_bits(&gr->inner);
     int number = __builtin_ctzll(~used >> first << first);
     return number < first + MAX_AXES - 2 ? ex_variable(number, extent) : NULL;
 }
 
-/* An axis that the first factor walks in pieces becomes several, which can then be put in the order of memory.
- * Their numbers start at `first`. */
+/* An axis that the first factor walks in pieces becomes several, which can then be put in the order of
+ * memory. Their numbers start at `first`. */
 static void cut_axes(fuser *f, group *gr, axes *role, int first) {
     for (int d = 0; d < role->rank && gr->a->op == OP_LOAD; d++) {
         expr whole = role->at[d], piece = NULL;

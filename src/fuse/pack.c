@@ -55,12 +55,25 @@ static void pad_inner(group *gr, int block) {
     *k = padded;
 }
 
+/* If that adds few steps, pads the last of several inner axes, so that a run is a fixed pattern of it. */
+static void align_runs(group *gr) {
+    int64_t last = gr->inner.rank > 1 ? ex_extent(gr->inner.at[gr->inner.rank - 1])->value.i : 1, unit = 1;
+    int64_t length = axes_count(gr->graph, &gr->inner)->value.i;
+    while (unit < MIN(last, OPERAND_RUN))
+        unit *= 2;
+    int64_t padded = length / last * ceil_div(last, unit) * unit;
+    if (last % unit && 2 * ceil_div(padded, STEP_ELEMENTS) <= 3 * ceil_div(length, STEP_ELEMENTS))
+        pad_inner(gr, (int)unit);
+}
+
 /* For matrix units: a tile of any width is then one stretch of memory for each step along `inner`. */
 static void pack_blocks(fuser *f, group *gr) {
     const int block = STEP_ELEMENTS;
     gr->window = f->options.target->has_wgmma ? find_window(f, gr) : NULL;
     if (gr->window)
         pad_inner(gr, block); /* so that a step lies within one tap */
+    else
+        align_runs(gr);
     group_collapse(gr, &gr->inner, FIRST_INNER);
     group_collapse(gr, &gr->columns, (int)gr->columns.at[0]->value.i);
     pad_inner(gr, block);

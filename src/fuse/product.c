@@ -33,7 +33,8 @@ static bool find_roles(const fuser *f, const node *n, group *gr) {
         bool in_a = gr->a->variables & ex_bit(all.at[d]), in_b = gr->b->variables & ex_bit(all.at[d]);
         shape_add(!in_b ? &gr->rows : in_a ? &gr->batch : &gr->columns, all.at[d]);
     }
-    return !is_shorter(n->graph, &gr->columns, LEAST_COLUMNS) &&
+    bool grouped = gr->batch.rank && !(gr->b->has & HAS_DATA);
+    return !is_shorter(n->graph, &gr->columns, grouped ? OPERAND_RUN : LEAST_COLUMNS) &&
            !is_shorter(n->graph, &gr->inner, LEAST_INNER);
 }
 

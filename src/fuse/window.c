@@ -1,6 +1,5 @@
 /* Recognises a convolution's windows in a product's first factor, so that a copy engine can fetch them. */
 #include "fuse/internal.h"
-#include <stdlib.h>
 
 enum { MAX_REACH = 120, MAX_STRIDE = 8, LEAST_CHANNELS = 40 };
 
@@ -86,7 +85,7 @@ const window *find_window(fuser *f, const group *gr) {
     axes rows = gr->rows, inner = gr->inner;
     expr along = take_axis(&inner, load->args[1 + channel]);
     if (buffer_element(b) != gr->operands || !along || along != load->args[1 + channel] ||
-        ex_extent(along) != channels || channels->lo < (getenv("XC") ? 16 : LEAST_CHANNELS) ||
+        ex_extent(along) != channels || channels->lo < LEAST_CHANNELS ||
         !ex_proves_multiple(channels, OPERAND_RUN))
         return NULL;
     for (int d = 0; d < rank - 2; d++)

@@ -1,10 +1,9 @@
 /* Lists the tilings of the two attention templates with an estimate of each one's time, and fills in a
  * template.
  *
- * A schedule's `depth` is a warp's tiles of 16 rows, and `columns` its keys a step. The estimates' numbers
- * are cycles of an H100. */
+ * A schedule's `depth` is a warp's tiles of 16 rows, and `columns` its keys a step. The estimates are cycles
+ * of a Hopper GPU, fitted to timings. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "kernel/schedule.h"
 
@@ -54,7 +53,8 @@ static int barriers_at(const schedule *s, const problem *p) {
 }
 
 static size_t shared_bytes(const schedule *s, const problem *p) {
-    return shared_claim(s, (size_t)barriers_at(s, p) + (s->form == FORM_WGMMA ? 8 + 24 * (size_t)s->stages : 0), p->target);
+    return shared_claim(
+        s, (size_t)barriers_at(s, p) + (s->form == FORM_WGMMA ? 8 + 24 * (size_t)s->stages : 0), p->target);
 }
 
 static int registers_of(const schedule *s, const problem *p) {
@@ -67,34 +67,40 @@ static int registers_of(const schedule *s, const problem *p) {
                                  : s->depth * (head / 4 + value / 2 + s->columns / 2) + 40;
 }
 
-static bool two_fit(const schedule *s, const problem *p) {
-    return leaves_room(shared_bytes(s, p), p->target) && registers_of(s, p) <= register_limit(threads_of(s), 2);
+static int fitting(const schedule *s, const problem *p) {
+    return fitting_groups(threads_of(s), registers_of(s, p), shared_bytes(s, p), p->target);
 }
 
-static double estimate(const schedule *s, const problem *p) {
-    double share =
-        busiest_share((double)(p->batch * ceil_div(p->rows, s->rows)), 1, shared_bytes(s, p), p->target);
+static int64_t busiest(const schedule *s, const problem *p) {
+    return ceil_div(p->batch * ceil_div(p->rows, s->rows), p->target->cores);
+}
+
+/* Of `blocks` that share a multiprocessor. */
+static double cycles_of(const schedule *s, const problem *p, double blocks) {
     double steps = (double)ceil_div(p->keys, (int64_t)s->warps_k * s->columns),
            warps = s->warps_m * s->warps_k;
     double value = padded(s, p->roles.column), lengths = padded(s, p->roles.inner) + value,
            scores = s->depth * s->columns * 16;
-    double loading = s->warps_k * s->columns * lengths * 2 * p->planes / 85;
-    /* One warp's step: issuing its instructions, its time on a tensor core, and its share of shared memory's
-     * bandwidth. */
-    double issuing = scores / 5 * (1 + p->planes) / 2 + s->depth * (value / 2 * p->planes + 60),
-           multiplying = p->terms * scores * lengths / 500, reading = p->terms * s->columns * lengths / 256;
+    double loading = s->warps_k * s->columns * lengths * p->planes / 33;
+    /* One warp's step: issuing its instructions, and its time on a tensor core. */
+    double issuing = scores * (1 + p->planes) / 3.6 + s->depth * (value / 2 * p->planes + 100),
+           multiplying = p->terms * scores * lengths / 500;
+    double ends = 2750 + (loading + s->warps_k * s->rows * value / 12) * blocks;
     if (s->form == FORM_MMA) {
-        multiplying *= 1.6;
-        reading *= 4.0 * p->planes / p->terms;
-        issuing += multiplying / (p->planes > 1 ? 2 : 6) + reading / 4 + loading * 3 / warps;
+        multiplying *= 2.45;
+        issuing += multiplying / 6.5 + loading * 3.8 / warps + s->columns * lengths * p->planes / 270;
+        ends += 450;
     }
     double busy =
-        steps * fmax(fmax(fmax(issuing, multiplying) * ceil(warps / 4) * 1.25, reading * warps), loading);
-    double ends = 900 + loading + s->warps_k * s->rows * value / 10;
-    double alone = fmax(busy, steps * (1.3 * issuing + multiplying + 250)) + ends;
-    if (!two_fit(s, p))
-        return share * alone;
-    return share < 2 ? alone + 0.5 * busy : fmax(share * (busy + ends / 4), ceil(share / 2) * alone);
+        (fmax(issuing, multiplying) + 0.4 * fmin(issuing, multiplying)) * fmax(1, warps * blocks / 4);
+    return steps * fmax(fmax(busy, loading * blocks), 0.6 * issuing + multiplying + 300) + ends;
+}
+
+static double estimate(const schedule *s, const problem *p) {
+    double share = (double)busiest(s, p), fit = fitting(s, p);
+    if (fit > share)
+        return 0.4 * cycles_of(s, p, share) + 0.6 * cycles_of(s, p, share + 1);
+    return cycles_of(s, p, fit) * share / fit;
 }
 
 /* ---- Listing ---- */
@@ -106,10 +112,11 @@ static void add_tiling(const problem *p, schedule s, candidates *list) {
                        s.rows >= 2 * MIN(role_size(p->roles.row)->hi, INT32_MAX));
     while (s.form == FORM_WGMMA && s.stages > s.warps_k && shared_bytes(&s, p) > p->target->shared_bytes)
         s.stages -= s.warps_k;
-    if (idle_warps || registers_of(&s, p) > register_limit(threads_of(&s), 1) || shared_bytes(&s, p) > p->target->shared_bytes)
+    if (idle_warps || registers_of(&s, p) > register_limit(threads_of(&s), 1) ||
+        shared_bytes(&s, p) > p->target->shared_bytes)
         return;
     PUSH(p->group->graph->arena, *list, (candidate){s, estimate(&s, p)});
-    s.apart = may_pair_up(p->batch * ceil_div(p->rows, s.rows), shared_bytes(&s, p), p->target) && two_fit(&s, p);
+    s.apart = p->target->overlaps && fitting(&s, p) > busiest(&s, p) ? (int)busiest(&s, p) : 0;
     if (s.apart)
         PUSH(p->group->graph->arena, *list, (candidate){s, estimate(&s, p)});
 }
@@ -192,26 +199,27 @@ generated generate_attention(group *gr, printer *p, const schedule *s) {
         {"RUN", run},
         {"ZERO_IF_MASKED", gr->zero_if_masked},
         {"APART", s->apart},
-{"TILES", s->depth},
+        {"TILES", s->depth},
         {"WARPS_M", s->warps_m},
         {"WARPS_K", s->warps_k},
         {"WARP_KEYS", s->columns},
         {"STAGES", s->stages},
         {"THREADS", threads_of(s)},
-        {"BLOCKS", two_fit(s, &job) ? 2 : 1},
+        {"BLOCKS", MIN(fitting(s, &job), 2)},
         {"BARRIERS_AT", barriers_at(s, &job)},
         {0},
     };
     define_numbers(&settings, numbers);
     bool mma = s->form == FORM_MMA;
-    generated made = assemble_template(p, "attention", &settings,
-        mma ? (const char *[]){template_softmax, template_attention, NULL} : (const char *[]){template_softmax, template_wgmma, template_attention_hopper, NULL});
+    generated made = assemble_template(
+        p, "attention", &settings,
+        mma ? (const char *[]){template_softmax, template_attention, NULL}
+            : (const char *[]){template_softmax, template_wgmma, template_attention_hopper, NULL});
     made.kernel.threads = threads_of(s);
     made.kernel.shared_bytes = shared_bytes(s, &job);
     made.groups = ex_mul(role_size(r->batch), ex_ceildivi(role_size(r->row), s->rows));
     made.summary =
         arena_format(gr->graph->arena, "%s %d rows by %d, %dx%d keys, %d stages%s", mma ? "mma" : "wgmma",
                      s->rows, s->warps_m, s->warps_k, s->columns, s->stages, s->apart ? ", apart" : "");
-    if (getenv("XP")) made.summary = arena_format(gr->graph->arena, "%s [%d %d %d %d %d %d %d %d %d %d|%d %d %d %d %d %d]", made.summary, s->form, s->rows, s->columns, s->warps_m, s->warps_n, s->warps_k, s->split, s->stages, s->depth, s->apart, (int)job.batch, (int)job.rows, (int)job.keys, (int)role_size(r->inner)->lo, (int)role_size(r->column)->lo, job.planes);
     return made;
 }

@@ -15,7 +15,7 @@ static bool add_dimension(boxes *b, expr coordinate, expr size, expr stride) {
         (d > 0 && !ex_proves_multiple(stride, ALIGNED)))
         return false;
     b->at[d] = coordinate;
-b->map.fixed.box[d] = d ? 1 : BOX_WIDTH;
+    b->map.fixed.box[d] = d ? 1 : BOX_WIDTH;
     b->map.sizes[d] = size;
     b->map.strides[d] = stride;
     return graph_decide(ex_le(size, ex_like(size, INT32_MAX)));
@@ -125,8 +125,8 @@ static bool find_boxes(boxes *b, const group *gr, expr operand, expr across, exp
             find_windows(b, gr->window, across, gr->plane));
 }
 
-/* Packed weights are one long list of rows. A lane's sums are pairs of columns that lie 8 apart, so the box takes
- * 2 rows, 4 times at a distance of 8, and that 4 times at a distance of 2. */
+/* Packed weights are one long list of rows. A lane's sums are pairs of columns that lie 8 apart, so the box
+ * takes 2 rows, 4 times at a distance of 8, and that 4 times at a distance of 2. */
 static bool find_woven(boxes *b, const group *gr, const roles *r) {
     if (!start_boxes(b, gr, gr->b, r->inner) || !ex_is(gr->b->args[0], 1) || r->column->op != OP_VARIABLE ||
         !ex_proves_multiple(role_size(r->inner), BOX_WIDTH))
@@ -161,7 +161,8 @@ bool has_woven_boxes(const group *gr, const roles *r) {
     return find_woven(&b, gr, r);
 }
 
-static void print_copy(printer *p, const char *name, const boxes *b, bool found, const roles *r, expr across) {
+static void print_copy(printer *p, const char *name, const boxes *b, bool found, const roles *r,
+                       expr across) {
     if (!found)
         graph_fail(across->graph, KILN_ERROR_UNSUPPORTED, "the copy engine cannot fetch an operand");
     p->maps[p->map_count++] = b->map;

@@ -1,8 +1,6 @@
 /* Lists the tilings of the product templates, and fills in a template. */
 #include "kernel/gemm.h"
 
-#include <stdlib.h>
-
 extern const char template_product[], template_sums[], template_wgmma[], template_stages[], template_gemm[],
     template_gemm_hopper[], template_gemm_stream[];
 
@@ -76,8 +74,9 @@ static void add_stagings(const problem *p, schedule s, candidates *list) {
         if (bytes > p->target->shared_bytes || (listed_large && !small))
             continue;
         add_schedule(p, &s, list);
-        if (s.form != FORM_STREAM && !listed_large && may_pair_up(gemm_tiles(&s, w) * s.split, bytes, p->target)) {
-            s.apart = true;
+        if (!listed_large && p->target->overlaps && gemm_tiles(&s, w) * s.split <= p->target->cores &&
+            gemm_blocks(&s, w, p->target) > 1) {
+            s.apart = 1;
             add_schedule(p, &s, list);
         }
         if (small || s.form == FORM_STREAM)
@@ -155,7 +154,8 @@ static void list_streams(const problem *p, candidates *list) {
             schedule s = {FORM_STREAM, forms[i][0], columns, forms[i][1], forms[i][2], 1, 1, 0, 1};
             if (is_snug(s.rows, s.rows - 64, role_size(p->roles.row)) &&
                 is_snug(columns, columns - WEAVE, role_size(p->roles.column)) &&
-                gemm_registers(&s, &p->work) + (p->work.planes > 1 ? 0 : EPILOGUE_REGISTERS) <= streamed_registers(&s))
+                gemm_registers(&s, &p->work) + (p->work.planes > 1 ? 0 : EPILOGUE_REGISTERS) <=
+                    streamed_registers(&s))
                 add_stagings(p, s, list);
         }
 }
@@ -182,7 +182,11 @@ static void print_operands(printer *p, const problem *job, const schedule *s, te
         expr length = ex_muli(job->step_count, STEP_ELEMENTS);
         print_operand_hole(p, "load_a", gr->a, r, r->row, r->inner, length);
         print_operand_hole(p, "load_b", gr->b, r, r->column, r->inner, length);
-        define_numbers(settings, (setting[]){{"WARPS_M", s->warps_m}, {"WARPS_N", s->warps_n}, {0}});
+        define_numbers(settings, (setting[]){{"WARPS_M", s->warps_m},
+                                             {"WARPS_N", s->warps_n},
+                                             {"A_ACROSS", lies_across(gr, gr->a, r->row, r->inner)},
+                                             {"B_ACROSS", lies_across(gr, gr->b, r->column, r->inner)},
+                                             {0}});
         return;
     }
     bool swap = gemm_is_swapped(s);
@@ -206,7 +210,7 @@ static void define_sums(text *settings, const problem *job, const schedule *s) {
     int spare = register_limit(gemm_threads(s), blocks) - gemm_registers(s, &job->work);
     define_numbers(settings, (setting[]){{"BLOCKS", blocks},
                                          {"APART", s->apart},
-{"WARPS_K", s->warps_k},
+                                         {"WARPS_K", s->warps_k},
                                          {"FETCHES_EARLY", spare >= EPILOGUE_REGISTERS},
                                          {"PITCH", 4 * gemm_sum_pitch(s)},
                                          {"SUMS_AT", m.sums_at},
@@ -229,21 +233,24 @@ static const char *summary_of(arena *a, const schedule *s) {
     if (s->form == FORM_STREAM)
         return arena_format(a, "stream %dx%d by %d, %d teams, %d stages", s->rows, s->columns, s->warps_m,
                             s->warps_n, s->stages);
-    return arena_format(a, "%s %dx%d by %dx%dx%d, split %d, %dx%d stages%s", s->form == FORM_MMA ? "mma" : "wgmma",
-                        s->rows, s->columns, s->warps_m, s->warps_n, s->warps_k, s->split, s->stages, s->depth, s->apart ? ", apart" : "");
+    return arena_format(a, "%s %dx%d by %dx%dx%d, split %d, %dx%d stages%s",
+                        s->form == FORM_MMA ? "mma" : "wgmma", s->rows, s->columns, s->warps_m, s->warps_n,
+                        s->warps_k, s->split, s->stages, s->depth, s->apart ? ", apart" : "");
 }
 
 generated generate_gemm(group *gr, printer *p, const schedule *s) {
     static const char *const parts[][6] = {
         [FORM_MMA] = {template_product, template_sums, template_gemm},
-        [FORM_WGMMA] = {template_product, template_sums, template_wgmma, template_stages, template_gemm_hopper},
+        [FORM_WGMMA] = {template_product, template_sums, template_wgmma, template_stages,
+                        template_gemm_hopper},
         [FORM_STREAM] = {template_product, template_wgmma, template_stages, template_gemm_stream},
     };
     int run = widest_run(&gr->columns, MAX_LANES), threads = gemm_threads(s);
     problem job = problem_of(gr, p->target);
     const roles *r = &job.roles;
     expr rows = role_size(r->row), columns = role_size(r->column);
-    expr tiles = ex_mul(role_size(r->batch), ex_mul(ex_ceildivi(rows, s->rows), ex_ceildivi(columns, s->columns)));
+    expr tiles =
+        ex_mul(role_size(r->batch), ex_mul(ex_ceildivi(rows, s->rows), ex_ceildivi(columns, s->columns)));
     /* Shorter runs keep all threads busy in a small tile's epilogue. */
     while (s->form != FORM_STREAM && run > 4 && s->rows * s->columns / s->split / run < threads)
         run /= 2;
@@ -282,9 +289,8 @@ generated generate_gemm(group *gr, printer *p, const schedule *s) {
     made.kernel.threads = threads;
     made.kernel.cluster = s->split;
     made.kernel.shared_bytes = shared_claim(s, (size_t)m.bytes, p->target);
-    made.groups = s->form == FORM_STREAM ? ex_min(tiles, ex_like(tiles, p->target->cores)) : ex_muli(tiles, s->split);
+    made.groups =
+        s->form == FORM_STREAM ? ex_min(tiles, ex_like(tiles, p->target->cores)) : ex_muli(tiles, s->split);
     made.summary = summary_of(gr->graph->arena, s);
-    if (getenv("XP")) { const gemm_work *w = &job.work;
-        made.summary = arena_format(gr->graph->arena, "%s [%d %d %d %d %d %d %d %d %d %d|%d %d %d %d %d %d %g %g %g %g]", made.summary, s->form, s->rows, s->columns, s->warps_m, s->warps_n, s->warps_k, s->split, s->stages, s->depth, s->apart, (int)w->batch, (int)w->rows, (int)w->columns, (int)w->steps, w->planes, w->row_values, w->a_cost, w->b_cost, w->epilogue_cost, w->epilogue_bytes); }
     return made;
 }

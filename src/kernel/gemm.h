@@ -1,7 +1,7 @@
 /* What gemm.c, which lists and writes products' kernels, shares with gemm_cost.c, which times them on paper.
  *
- * A schedule for gemm.cu has the template's warps. One for gemm_hopper.cu has `warps_m` groups along the rows or
- * else `warps_n` along the columns. One for gemm_stream.cu has `warps_n` teams of `warps_m` groups. */
+ * A schedule for gemm.cu has the template's warps. One for gemm_hopper.cu has `warps_m` groups along the rows
+ * or else `warps_n` along the columns. One for gemm_stream.cu has `warps_n` teams of `warps_m` groups. */
 #pragma once
 
 #include "kernel/schedule.h"
@@ -13,7 +13,7 @@ typedef struct gemm_work {
     int64_t batch, rows, columns, steps;
     bool steps_known;
     int planes, row_values;
-    double a_cost, b_cost; /* instructions for a run of an operand */
+    double a_cost, b_cost;                /* instructions for a run of an operand */
     double epilogue_cost, epilogue_bytes; /* for an element of the result */
 } gemm_work;
 
@@ -44,5 +44,5 @@ bool gemm_is_resident(const schedule *s, const gemm_work *w);
 int gemm_registers(const schedule *s, const gemm_work *w);
 /* How many blocks a multiprocessor must have registers for. */
 int gemm_blocks(const schedule *s, const gemm_work *w, const target *t);
-/* In cycles of an H100. */
+/* In cycles. */
 double gemm_estimate(const schedule *s, const gemm_work *w, const target *t);

@@ -42,73 +42,90 @@ int gemm_registers(const schedule *s, const gemm_work *w) {
 }
 
 int gemm_blocks(const schedule *s, const gemm_work *w, const target *t) {
-    bool two = s->form != FORM_STREAM && !s->apart && leaves_room((size_t)gemm_memory_of(s, w).bytes, t) &&
-               gemm_registers(s, w) <= register_limit(gemm_threads(s), 2);
-    return two ? 2 : 1;
+    size_t bytes = shared_claim(s, (size_t)gemm_memory_of(s, w).bytes, t);
+    return s->form == FORM_STREAM ? 1
+                                  : MIN(2, fitting_groups(gemm_threads(s), gemm_registers(s, w), bytes, t));
 }
 
-/* ---- Time ---- */
+/* ---- Time. The numbers are fitted to timings of kernels within whole runs, on a Hopper GPU. ---- */
 
-double X[64] = {85, 1900, 30, 0.85, 150, 150, 70, 14, 90, 600, 0.32, 0.5, 1800, 100, 0.6, 0.4, 24, 1500, 0.65, 500, 0.15, 70, 19, 1.15, 600, 0.1, 0.55, 0, 0.3};
+/* Bytes in a cycle: to a lone multiprocessor, to each when all read, and of an epilogue's tensors. */
+static const double lone_rate = 56, shared_rate = 45, epilogue_rate = 25;
+/* Cycles: from a stage's release until it is full again, and from the last kernel's end to the first product.
+ */
+static const double refilling = 1500, starting = 1400;
 
-/* What one step keeps a multiprocessor busy for. */
-static double busy_step(const schedule *s, const gemm_work *w, bool alone) {
-    double area = s->rows * s->columns, lines = s->rows + s->columns;
-    double terms = w->planes * (w->planes + 1) / 2.0, arriving = w->planes * lines * STEP_BYTES / X[0];
+static double filled_part(const schedule *s, const gemm_work *w, const target *t) {
+    return fmin(1, (double)(gemm_tiles(s, w) * s->split) / t->cores);
+}
+
+/* What one step keeps a multiprocessor busy for; or if `alone`, how long it takes a block that has it alone.
+ */
+static double step_cycles(const schedule *s, const gemm_work *w, const target *t, bool alone) {
+    double area = s->rows * s->columns, lines = s->rows + s->columns,
+           terms = w->planes * (w->planes + 1) / 2.0;
+    double awaited =
+        s->rows + s->columns * (gemm_is_resident(s, w) ? 0.77 : 1); /* weights have a head start */
+    double arriving =
+        w->planes * STEP_BYTES * fmax(awaited / lone_rate, lines * filled_part(s, w, t) / shared_rate);
     if (s->form != FORM_MMA) {
         double reading = (gemm_is_swapped(s) ? s->columns : s->rows) + area / 64;
-        double busy = fmax(terms * area / X[2], (w->planes * lines + terms * reading) * X[3]);
-        double draining = w->planes == PLANES && alone && gemm_groups(s) == 1 ? X[4] : 0;
-        return fmax(busy + draining, fmax(arriving, alone ? X[5] + X[6] / s->depth : 0));
+        double busy = fmax(terms * area / 30, (w->planes * lines + terms * reading) * 0.76);
+        double draining = w->planes == PLANES && alone && gemm_groups(s) == 1 ? 140 : 0;
+        return fmax(busy + draining, fmax(arriving, alone ? 140 + 68.0 / s->depth : 0));
     }
-    double reading = w->planes * (s->rows * s->warps_n + s->columns * s->warps_m), warps = gemm_threads(s) / 32.0;
-    double issuing = w->planes * (s->rows * w->a_cost + s->columns * w->b_cost) / 16 + warps * 4 + reading / 16 +
-                     area / 128 * (w->planes > 1 ? 3 * terms : 1);
-    double busy = fmax(fmax(terms * area / X[22], w->planes * lines + reading), issuing);
-    return fmax(arriving, alone ? X[21] + busy + issuing * (warps < 8 ? 1 : 0.3) : busy * X[23]);
+    double reading = w->planes * (s->rows * s->warps_n + s->columns * s->warps_m),
+           warps = gemm_threads(s) / 32.0;
+    double issuing = w->planes * (s->rows * w->a_cost + s->columns * w->b_cost) / 16 + warps * 4 +
+                     reading / 16 + area / 128 * (w->planes > 1 ? 3 * terms : 1);
+    double busy = fmax(fmax(terms * area / 13.7, w->planes * lines + reading), issuing);
+    return fmax(arriving, alone ? 70 + busy + issuing * (warps < 8 ? 1 : 0.3) : busy);
 }
 
-/* A stage is filled again only once the next has been used, and then takes a while to come. */
-static double product_cycles(const schedule *s, const gemm_work *w) {
-    int64_t rounds = ceil_div(w->steps, (int64_t)s->split * s->depth), ring = MAX(1, s->stages - 1);
-    double round = s->depth * busy_step(s, w, true);
-    if (gemm_is_resident(s, w))
-        return (double)rounds * round;
-    int64_t laps = s->form == FORM_STREAM ? 0 : (rounds - 2) / ring;
-    double waiting = s->form == FORM_STREAM ? (double)rounds / (double)ring * (X[1] + round)
-                                            : (double)laps * X[1] + (double)(rounds - laps * (ring - 1)) * round;
-    return fmax((double)rounds * round, waiting);
+/* Of one tile. A stage is released only once the next has been used. */
+static double product_cycles(const schedule *s, const gemm_work *w, const target *t) {
+    int64_t count = ceil_div(w->steps, (int64_t)s->split * s->depth);
+    double rounds = (double)count, round = s->depth * step_cycles(s, w, t, true),
+           ring = MAX(1, s->stages - 1);
+    double laps = gemm_is_resident(s, w)   ? 0
+                  : s->form == FORM_STREAM ? rounds / ring
+                                           : floor((rounds - 2) / ring);
+    return fmax(rounds * round, laps * refilling + (rounds - laps * (ring - 1)) * round);
 }
 
-static double streamed(const schedule *s, const gemm_work *w, int64_t tiles, const target *t) {
-    int64_t own = ceil_div(tiles, t->cores), teams = s->warps_n;
-    double area = s->rows * s->columns, product = product_cycles(s, w);
-    double issuing = fmax(area * w->epilogue_cost / 128, area * w->epilogue_bytes / X[16]);
-    double finishing = X[24] + fmax(issuing, area * w->epilogue_cost / 128 / X[18] / s->warps_m);
-    double in_turn = (double)ceil_div(own, teams) * (product + finishing) + (double)((own - 1) % teams) * product;
-    double side_by_side = (double)(own - 1) * (fmax(product, issuing) + X[20] * fmin(product, issuing));
-    return X[17] + X[19] + fmax(in_turn, side_by_side + product + finishing);
+static double streamed(const schedule *s, const gemm_work *w, const target *t) {
+    int64_t own = ceil_div(gemm_tiles(s, w), t->cores), teams = s->warps_n;
+    double area = s->rows * s->columns, product = product_cycles(s, w, t),
+           instructions = area * w->epilogue_cost / 128;
+    double issuing = fmax(instructions, area * w->epilogue_bytes / epilogue_rate);
+    double finishing = 550 + fmax(issuing, 2 * instructions / s->warps_m);
+    double in_turn =
+        (double)ceil_div(own, teams) * (product + finishing) + (double)((own - 1) % teams) * product;
+    double side_by_side = (double)(own - 1) * (fmax(product, issuing) + 0.15 * fmin(product, issuing));
+    return starting + 550 + fmax(in_turn, side_by_side + product + finishing);
+}
+
+static double tile_by_tile(const schedule *s, const gemm_work *w, const target *t) {
+    size_t bytes = shared_claim(s, (size_t)gemm_memory_of(s, w).bytes, t);
+    double share = busiest_share((double)(gemm_tiles(s, w) * s->split), s->split, bytes, t);
+    double area = s->rows * s->columns, sums = area * s->warps_k;
+    double finishing = sums / 14 + area / s->split *
+                                       fmax(w->epilogue_cost / (gemm_threads(s) < 256 ? 49 : 94),
+                                            w->epilogue_bytes / epilogue_rate);
+    if (s->split > 1)
+        finishing += 600 + 80 * s->split + 0.48 * sums;
+    double start = starting + (leaves_room(bytes, t) ? 0 : 100) + (s->form == FORM_MMA ? 200 : 0);
+    double alone = start + product_cycles(s, w, t) + finishing;
+    double busy = (double)ceil_div(w->steps, s->split) * step_cycles(s, w, t, false) + 0.7 * finishing;
+    if (gemm_blocks(s, w, t) < 2)
+        return share * alone;
+    /* Blocks that can pair up sometimes do. */
+    return share < 2 ? alone + 0.3 * busy
+                     : fmax(start + share * busy, ceil(share / 2) * alone) + 0.42 * finishing;
 }
 
 double gemm_estimate(const schedule *s, const gemm_work *w, const target *t) {
-    int64_t tiles = gemm_tiles(s, w);
-    if (s->form == FORM_STREAM)
-        return streamed(s, w, tiles, t);
-    size_t bytes = shared_claim(s, (size_t)gemm_memory_of(s, w).bytes, t);
-    double blocks = (double)(tiles * s->split), area = s->rows * s->columns;
-    double share = busiest_share(blocks, s->split, bytes, t);
-    double finishing = area * s->warps_k / X[7] + area / s->split *
-        fmax(w->epilogue_cost / X[8] / (gemm_threads(s) < 256 ? X[26] : 1), w->epilogue_bytes / X[16]);
-    if (s->split > 1)
-        finishing += X[9] + area * s->warps_k * (gemm_is_swapped(s) ? X[11] : X[10]);
-    double starting = X[12] + (leaves_room(bytes, t) ? 0 : X[13]) + (s->form == FORM_MMA ? X[27] : 0);
     /* Multiprocessors that it leaves free let the next kernel make ready. */
-    double crowding = 1 + X[25] * fmin(1, blocks / t->cores);
-    double alone = product_cycles(s, w) + finishing + starting;
-    double busy = (double)ceil_div(w->steps, s->split) * busy_step(s, w, false) + finishing * X[14];
-    if (gemm_blocks(s, w, t) < 2)
-        return share * alone * crowding;
-    if (share < 2)
-        return (alone + X[28] * busy) * crowding;
-    return (fmax(share * busy + starting, ceil(share / 2) * alone) + finishing * X[15]) * crowding;
+    return s->form == FORM_STREAM ? streamed(s, w, t)
+                                  : tile_by_tile(s, w, t) * (1 + 0.1 * filled_part(s, w, t));
 }

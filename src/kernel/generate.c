@@ -5,7 +5,8 @@
 #include "kernel/schedule.h"
 
 enum { CLASS_RATIO = 8, FIRST_CLASS = 64, LAST_CLASS = 4096 };
-enum { LEAST_THREADS = 384 }; /* that a multiprocessor's registers must have room for */
+enum { RESERVED_BYTES = 1024 }; /* of shared memory, which the driver keeps for each work group */
+enum { LEAST_THREADS = 384 };   /* that a multiprocessor's registers must have room for */
 
 int64_t typical_size(expr size) {
     if (ex_is_constant(size))
@@ -17,15 +18,19 @@ int64_t typical_size(expr size) {
 }
 
 bool leaves_room(size_t shared_bytes, const target *t) {
-    return 2 * (shared_bytes + 1024) <= t->shared_bytes + 1024; /* the driver keeps 1 KiB for each */
+    return fitting_groups(32, 0, shared_bytes, t) > 1;
 }
 
-bool may_pair_up(int64_t groups, size_t shared_bytes, const target *t) {
-    return t->overlaps && groups <= t->cores && leaves_room(shared_bytes, t);
+int fitting_groups(int threads, int registers, size_t shared_bytes, const target *t) {
+    int count = 1;
+    while (count < 4 && registers <= register_limit(threads, count + 1) &&
+           (size_t)(count + 1) * (shared_bytes + RESERVED_BYTES) <= t->shared_bytes + RESERVED_BYTES)
+        count++;
+    return count;
 }
 
 size_t shared_claim(const schedule *s, size_t bytes, const target *t) {
-    return s->apart ? MAX(bytes, t->shared_bytes / 2) : bytes;
+    return s->apart ? MAX(bytes, t->shared_bytes / (size_t)(s->apart + 1)) : bytes;
 }
 
 int register_limit(int threads, int groups) {

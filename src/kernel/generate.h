@@ -11,8 +11,8 @@ typedef struct schedule {
     int rows, columns; /* of a work group's tile */
     int warps_m, warps_n, warps_k;
     int split, stages, depth;
-    /* It asks for so much shared memory that its work groups cannot share a multiprocessor. Else they do, on those
-     * that the last kernel left idle, even when there are enough for all. */
+    /* If not 0, it asks for so much shared memory that no more work groups than this share a multiprocessor.
+     * Else more do, on those that the last kernel left idle, even when there are enough for all. */
     int apart;
 } schedule;
 

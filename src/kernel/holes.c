@@ -1,9 +1,11 @@
 /* Fills the holes of the tensor-core templates: how operands are found, and what becomes of the result. */
+#include <stdlib.h>
+
 #include "kernel/schedule.h"
 
 extern const char template_mma[], template_hopper[];
 
-enum { LEAST_ROW_COST = 20, MOST_ROW_VALUES = 4 };
+enum { LEAST_ROW_COST = 20, MOST_ROW_VALUES = 4, NEAR_ELEMENTS = 4 };
 
 roles collapse_roles(group *gr, code *c) {
     roles r;
@@ -36,12 +38,30 @@ static bool operand_run(const group *gr, expr operand, expr along, expr length, 
     return false;
 }
 
+static bool is_copied(const group *gr, expr operand, expr along, lanes *l) {
+    expr run;
+    return operand_run(gr, operand, along, ex_muli(ex_ceildivi(role_size(along), MAX_LANES), MAX_LANES), &run,
+                       l);
+}
+
 double operand_cost(const group *gr, expr operand, expr along) {
-    expr run, length = ex_muli(ex_ceildivi(role_size(along), MAX_LANES), MAX_LANES);
     lanes l;
-    if (operand_run(gr, operand, along, length, &run, &l))
+    if (is_copied(gr, operand, along, &l))
         return ex_is(l.at[0]->args[0], 1) ? 3 : 8;
-    return (gr->plane ? 8.0 : 14.0) * l.count;
+    return 8.0 * l.count;
+}
+
+bool lies_across(const group *gr, expr operand, expr across, expr along) {
+    lanes l;
+    exprs reads = {0};
+    ex_collect(operand, OP_READ, &reads);
+    expr index = reads.count ? reads.items[0]->args[1] : NULL;
+    if (!index || (index->has & (HAS_LOAD | HAS_DATA | HAS_CHECK)) || across->op != OP_VARIABLE ||
+        is_copied(gr, operand, along, &l))
+        return false;
+    int64_t at[MAX_VARIABLES] = {0}, first = ex_evaluate(index, gr->graph->hints.items, at).i;
+    at[across->value.i] = 1;
+    return llabs(ex_evaluate(index, gr->graph->hints.items, at).i - first) <= NEAR_ELEMENTS;
 }
 
 void print_operand_hole(printer *p, const char *name, expr operand, const roles *r, expr across, expr along,
@@ -176,11 +196,13 @@ void print_epilogue_holes(printer *p, const roles *r, int width) {
     }
     const char *batch = hole_parameter(p, r->batch), *column = hole_parameter(p, run);
     const char *where = arena_format(g->arena, "%s, %s, %s", batch, hole_parameter(p, r->row), column);
-    print_fetch_hole(p, "fetch_column", "of_column", arena_format(g->arena, "%s, %s", batch, column), of_column);
+    print_fetch_hole(p, "fetch_column", "of_column", arena_format(g->arena, "%s, %s", batch, column),
+                     of_column);
     print_fetch_hole(p, "fetch", "fetched", where, reads);
 
     print_open(p,
-               "DEVICE void finish(PARAMETERS, const of_column &column, const fetched &inputs, const f32 *result, %s, "
+               "DEVICE void finish(PARAMETERS, const of_column &column, const fetched &inputs, const f32 "
+               "*result, %s, "
                "const f32 *of_row = nullptr, f32 *totals = nullptr)",
                where);
     assume_fetched(p, "column", of_column);

@@ -23,8 +23,8 @@ double busiest_share(double groups, int cluster, size_t shared_bytes, const targ
 /* True if two such work groups, of this kernel or of its neighbour, fit one multiprocessor. */
 bool leaves_room(size_t shared_bytes, const target *t);
 
-/* True if it would change anything to keep that many work groups apart. */
-bool may_pair_up(int64_t groups, size_t shared_bytes, const target *t);
+/* How many work groups fit one multiprocessor, counting up to 4. */
+int fitting_groups(int threads, int registers, size_t shared_bytes, const target *t);
 /* What a work group asks for that uses `bytes`. */
 size_t shared_claim(const schedule *s, size_t bytes, const target *t);
 /* The registers that each thread may have, if a multiprocessor holds `groups` work groups. */
@@ -56,6 +56,8 @@ void print_operand_hole(printer *p, const char *name, expr operand, const roles 
                         expr length);
 /* What it takes to find one such run, in instructions. */
 double operand_cost(const group *gr, expr operand, expr along);
+/* True if such runs are gathered, and neighbouring values of `across` find theirs close together. */
+bool lies_across(const group *gr, expr operand, expr across, expr along);
 /* Takes the costly values that a whole row shares out of the stores, where `of_row` then stands for them. */
 exprs take_row_values(group *gr);
 /* Writes `row_values`, which computes those. */
@@ -76,8 +78,8 @@ typedef struct setting {
 } setting;
 /* Up to one with no name. */
 void define_numbers(text *settings, const setting *each);
-/* Wraps up the holes that `p` holds, and then the parts of a template, up to a null. `settings` is a series of #define
- * lines. */
+/* Wraps up the holes that `p` holds, and then the parts of a template, up to a null. `settings` is a series
+ * of #define lines. */
 generated assemble_template(printer *p, const char *kind, const text *settings, const char *const *parts);
 
 /* ---- Holes for sm_90 (boxes.c) ---- */
@@ -88,7 +90,8 @@ bool has_boxes(const group *gr, expr operand, expr across, expr along);
 /* Writes the hole `name`, which starts copying such a box, and adds its map to the kernel's. */
 void print_box_hole(printer *p, const char *name, expr operand, const roles *r, expr across, expr along,
                     int box_rows);
-/* The same for a product's second factor, with each WEAVE columns in the order that gives a lane neighbours. */
+/* The same for a product's second factor, with each WEAVE columns in the order that gives a lane neighbours.
+ */
 enum { WEAVE = 32 };
 bool has_woven_boxes(const group *gr, const roles *r);
 void print_woven_hole(printer *p, const char *name, const roles *r, int box_rows);

@@ -141,11 +141,6 @@ typedef struct lookahead {
     size_t done, unneeded; /* of that one; and of all, the bytes that are asked for but not yet read */
 } lookahead;
 
-static size_t knob(const char *name, size_t otherwise) {
-    const char *value = getenv(name);
-    return value ? (size_t)atol(value) << 10 : otherwise;
-}
-
 /* Returns the bytes that each work group of that step asks for. */
 static int64_t look_ahead(lookahead *l, int step_number, int64_t groups, binding *from) {
     const stream *all = l->all->items;
@@ -153,11 +148,10 @@ static int64_t look_ahead(lookahead *l, int step_number, int64_t groups, binding
         l->unneeded -= l->needed < l->next ? all[l->needed].bytes : l->needed == l->next ? l->done : 0;
     if (l->next < l->needed)
         *l = (lookahead){l->all, l->needed, l->needed};
-    if (l->next == l->all->count || l->unneeded >= knob("XA", AHEAD_BYTES))
+    if (l->next == l->all->count || l->unneeded >= AHEAD_BYTES)
         return 0;
     *from = (binding){all[l->next].place.buffer, all[l->next].place.offset + l->done};
-    size_t most = MIN(MIN(knob("XA", AHEAD_BYTES) - l->unneeded, knob("XK", KERNEL_AHEAD_BYTES)),
-                      (size_t)groups * GROUP_AHEAD_BYTES),
+    size_t most = MIN(MIN(AHEAD_BYTES - l->unneeded, KERNEL_AHEAD_BYTES), (size_t)groups * GROUP_AHEAD_BYTES),
            stretch = 0;
     while (l->next < l->all->count && stretch < most && all[l->next].place.buffer == from->buffer &&
            all[l->next].place.offset + l->done == from->offset + stretch) {

@@ -14,7 +14,7 @@ enum {
     DEFAULT_BUDGET = 20,
     MOST_PRODUCTS = 64, /* schedules for one kernel */
     MOST_LOOPS = 16,
-    ROUNDS = 8,
+    ROUNDS = 16,
     FIRST_PAIRS = 5, /* of timings; the rest are spent only on a schedule that may win */
     MOST_PAIRS = 47,
     BUILT_AT_ONCE = 3, /* for each thread */

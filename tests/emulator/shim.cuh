@@ -146,8 +146,10 @@ SHIM void copy_windows(unsigned to, const Map &map, unsigned barrier, int c, int
     emulator_copy_box(to, &map, barrier, 4, at, offsets);
 }
 
-template <int COUNT> SHIM void give_up_registers() {}
-template <int COUNT> SHIM void take_registers() {}
+template <int COUNT> SHIM void give_up_registers() {
+}
+template <int COUNT> SHIM void take_registers() {
+}
 
 #define begin_products emulator_begin_products
 #define commit_products emulator_commit_products

@@ -147,12 +147,11 @@ kiln_status cuda_kernels_build(const device_services *services, int sm, kernel *
 
 static cuda_result encode_map(const tensor_map *m, cuda_tensor_map *encoded) {
     uint64_t sizes[MAX_MAP_RANK], strides[MAX_MAP_RANK];
-    uint32_t box[MAX_MAP_RANK] = {0},
-             steps[MAX_MAP_RANK] = {1, 1, 1, 1, 1};
+    uint32_t box[MAX_MAP_RANK] = {0}, steps[MAX_MAP_RANK] = {1, 1, 1, 1, 1};
     void *address = (void *)(uintptr_t)cuda_address_of(m->place); /* NOLINT(performance-no-int-to-ptr) */
     for (int d = 0; d < m->rank; d++) {
         sizes[d] = (uint64_t)m->sizes[d];
-box[d] = (uint32_t)m->box[d];
+        box[d] = (uint32_t)m->box[d];
         strides[d] = 2 * (uint64_t)m->strides[d];
     }
     if (!m->windows)

@@ -1,8 +1,10 @@
-// A product on mma.sync; see sums.cuh. Convolution is this too: only the holes know how operands lie in memory.
+// A product on mma.sync; see sums.cuh. Convolution is this too: only the holes know how operands lie in
+// memory.
 //
 // Tiling  a block has WARPS_M x WARPS_N x WARPS_K warps
 //         STAGES steps fit in shared memory; if RESIDENT, that is all of a block's
 // Holes   load_a, load_b  put a run of 16 bytes of operands in shared memory; b is constant if CONSTANT_B
+//         A_ACROSS and B_ACROSS say that neighbouring lanes should take neighbouring rows, not runs
 constexpr int WM = BM / WARPS_M, WN = BN / WARPS_N, PLANE_BYTES = (BM + BN) * ROW_BYTES,
               STAGE_BYTES = PLANES * PLANE_BYTES;
 constexpr int AHEAD = RESIDENT ? STAGES : STAGES - 1;
@@ -18,24 +20,27 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(KERNEL_PARAMETERS) {
     const int warp_n = warp % WARPS_N, warp_m = warp / WARPS_N % WARPS_M, warp_k = warp / (WARPS_N * WARPS_M);
 
     // `count` rows of the stage from `first_row` on are those of the operand from `first` on.
-    auto stage_rows = [&](auto load, int count, int first_row, position first, position total, int step,
-                          int stage) {
+    auto stage_rows = [&](auto load, int count, bool across, int first_row, position first, position total,
+                          int step, int stage) {
 #pragma unroll
-        for (int i = 0; i < count; i += THREADS / 8) {
-            const int row = i + thread / 8;
+        for (int i = 0; i < 8 * count; i += THREADS) {
+            const int row = across ? (u32)(i + thread) % count : i / 8 + thread / 8;
+            const int run = across ? (u32)(i + thread) / count : thread % 8;
 #pragma unroll
-            for (int plane = 0; plane < PLANES && (count % (THREADS / 8) == 0 || row < count); plane++)
-                load(t.memory + stage * STAGE_BYTES + plane * PLANE_BYTES +
-                         swizzled(first_row + row, thread % 8),
+            for (int plane = 0; plane < PLANES && (8 * count % THREADS == 0 || i + thread < 8 * count);
+                 plane++)
+                load(t.memory + stage * STAGE_BYTES + plane * PLANE_BYTES + swizzled(first_row + row, run),
                      first + row < total, plane, t.batch, at_most<position>(first + row, total - 1),
-                     (position)(t.first_step + step) * 8 + thread % 8);
+                     (position)(t.first_step + step) * 8 + run);
         }
     };
     auto stage_a = [&](int step, int stage) {
-        stage_rows([&](auto... where) { load_a(ARGUMENTS, where...); }, BM, 0, t.m0, ROWS, step, stage);
+        stage_rows([&](auto... where) { load_a(ARGUMENTS, where...); }, BM, A_ACROSS, 0, t.m0, ROWS, step,
+                   stage);
     };
     auto stage_b = [&](int step, int stage) {
-        stage_rows([&](auto... where) { load_b(ARGUMENTS, where...); }, BN, BM, t.n0, COLUMNS, step, stage);
+        stage_rows([&](auto... where) { load_b(ARGUMENTS, where...); }, BN, B_ACROSS, BM, t.n0, COLUMNS, step,
+                   stage);
     };
 
 #if SPLIT > 1
@@ -63,7 +68,7 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(KERNEL_PARAMETERS) {
     prepare_rows<0, THREADS>(ARGUMENTS, t);
     epilogue_inputs inputs;
     if (FETCHES_EARLY)
- fetch_first(ARGUMENTS, t, inputs);
+        fetch_first(ARGUMENTS, t, inputs);
 
     f32 sums[WM / 16][WN / 8][4] = {};
 #pragma unroll 1
@@ -108,6 +113,6 @@ KERNEL(THREADS, BLOCKS) KERNEL_NAME(KERNEL_PARAMETERS) {
             put_sums(t, warp_k, row + 8, column, sums[i][j][2], sums[i][j][3]);
         }
     if (!FETCHES_EARLY)
- fetch_first(ARGUMENTS, t, inputs);
- finish_tile(ARGUMENTS, t, inputs);
+        fetch_first(ARGUMENTS, t, inputs);
+    finish_tile(ARGUMENTS, t, inputs);
 }

@@ -1,11 +1,12 @@
-// A product on wgmma whose blocks go from tile to tile; see stages.cuh. TEAMS of GROUPS take the tiles in turn,
-// so that one's epilogue hides behind another's product. One more warp keeps the ring full throughout.
+// A product on wgmma whose blocks go from tile to tile; see stages.cuh. TEAMS of GROUPS take the tiles in
+// turn, so that one's epilogue hides behind another's product. One more warp keeps the ring full throughout.
 //
 // Results go straight from registers to memory. For that load_b weaves each 32 columns, so that a lane's sums
 // are runs of 8 neighbours.
 constexpr int TURN_AT = EMPTY_AT + 8 * STAGES, OWN_ROWS = 2 * TILES, WEAVES = BN / 32;
 // How many weaves ahead the epilogue's inputs are read, as far as there are registers.
-constexpr int FITTING = (int)(SPARE_REGISTERS * 4 - 2 * sizeof(of_column)) / (int)(OWN_ROWS * sizeof(fetched));
+constexpr int FITTING =
+    (int)(SPARE_REGISTERS * 4 - 2 * sizeof(of_column)) / (int)(OWN_ROWS * sizeof(fetched));
 constexpr int AHEAD = FITTING < 1 ? 0 : FITTING < WEAVES ? FITTING : WEAVES;
 
 DEVICE void load_tiles(PARAMETERS, MAPS, tile t, u32 tiles) {
@@ -24,7 +25,9 @@ DEVICE void load_tiles(PARAMETERS, MAPS, tile t, u32 tiles) {
 // The block's tile number `turn`.
 DEVICE void compute_tile(PARAMETERS, const tile &t, u32 turn, int warp) {
     const int lane = threadIdx.x % 32, group = warp / 4 % GROUPS;
-    auto row = [&](int i) { return t.m0 + (group * TILES + i / 2) * 64 + warp % 4 * 16 + i % 2 * 8 + lane / 4; };
+    auto row = [&](int i) {
+        return t.m0 + (group * TILES + i / 2) * 64 + warp % 4 * 16 + i % 2 * 8 + lane / 4;
+    };
     auto run = [&](int weave) { return t.n0 / RUN + 4 * weave + lane % 4; };
 
     // Each of a row's four lanes works out the values of another.

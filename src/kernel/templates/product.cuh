@@ -53,7 +53,8 @@ DEVICE void finish_run(PARAMETERS, const of_column &column, const fetched &input
         if (zero != 0)
 #pragma unroll
             for (int k = 0; k < RUN; k++)
-                result[k] = is_finite(result[k]) ? result[k] : plain_product(ARGUMENTS, batch, m, n * RUN + k);
+                result[k] =
+                    is_finite(result[k]) ? result[k] : plain_product(ARGUMENTS, batch, m, n * RUN + k);
 #endif
         finish(ARGUMENTS, column, inputs, result, batch, m, n, of_row, totals);
     }

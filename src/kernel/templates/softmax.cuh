@@ -125,8 +125,8 @@ DEVICE void finish_rows(PARAMETERS, rows &r, u32 memory) {
     for (int i = threadIdx.x; i < BLOCK_ROWS * ROW_RUNS && r.first + i / ROW_RUNS < ROWS; i += THREADS) {
         const int row = i / ROW_RUNS, run = i % ROW_RUNS;
         of_column column;
- fetched inputs;
- fetch_column(ARGUMENTS, column, r.batch, run);
+        fetched inputs;
+        fetch_column(ARGUMENTS, column, r.batch, run);
         fetch(ARGUMENTS, inputs, r.batch, r.first + row, run);
         vector<f32, 2> partial[WARPS_K];
         f32 top = NEGATIVE_INFINITY, total = 0, result[RUN];

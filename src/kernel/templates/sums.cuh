@@ -30,7 +30,8 @@ DEVICE position output_run(const tile &t) {
 // By COUNT threads from FIRST on.
 template <u32 FIRST, u32 COUNT> DEVICE void prepare_rows(PARAMETERS, const tile &t) {
 #pragma unroll 1
-    for (u32 row = threadIdx.x - FIRST; ROW_VALUES && threadIdx.x - FIRST < COUNT && row < OWN_ROWS; row += COUNT)
+    for (u32 row = threadIdx.x - FIRST; ROW_VALUES && threadIdx.x - FIRST < COUNT && row < OWN_ROWS;
+         row += COUNT)
         row_values(ARGUMENTS, &shared_at<f32>(t.memory + ROW_VALUES_AT + row * ROW_VALUES * 4), t.batch,
                    within_rows(ARGUMENTS, output_row(t, row)));
 }
@@ -44,7 +45,8 @@ DEVICE void fetch_turns(PARAMETERS, const tile &t, epilogue_inputs &inputs, int 
 #pragma unroll
     for (int i = 0; i < FETCHED; i++) {
         const position m = output_row(t, threadIdx.x / ROW_RUNS + (first_turn + i) * TURN_ROWS);
-        fetch(ARGUMENTS, inputs.at[i], t.batch, within_rows(ARGUMENTS, m), within_runs(ARGUMENTS, output_run(t)));
+        fetch(ARGUMENTS, inputs.at[i], t.batch, within_rows(ARGUMENTS, m),
+              within_runs(ARGUMENTS, output_run(t)));
     }
 }
 
@@ -84,7 +86,8 @@ DEVICE void finish_turn(PARAMETERS, const tile &t, const of_column &column, cons
 #pragma unroll
     for (int partial = 0; partial < PARTIALS; partial++)
         add_from_shared(result,
-                        t.memory + SUMS_AT + (partial * OWN_ROWS + row) * PITCH + threadIdx.x % ROW_RUNS * RUN * 4,
+                        t.memory + SUMS_AT + (partial * OWN_ROWS + row) * PITCH +
+                            threadIdx.x % ROW_RUNS * RUN * 4,
                         1, partial == 0);
     const bool wanted = (THREADS % ROW_RUNS == 0 || threadIdx.x < TURN_ROWS * ROW_RUNS) &&
                         (OWN_ROWS % (FETCHED * TURN_ROWS) == 0 || own < OWN_ROWS);
