@@ -412,6 +412,14 @@ def test_attention(check, any_device, mode, case):
         assert model.kernels <= 1 + narrowed + sum(x.dtype == bool for x in inputs)
 
 
+def test_linear_attention_does_not_overflow(check):
+    """As EfficientViT has it: the last product is past float16's range, and its quotient is small."""
+    g = Graph()
+    q, k, v = (g.input(2, 64, 16, fill=lambda sizes: g.random.uniform(8, 16, sizes)) for _ in range(3))
+    sums = q @ (k.transpose(0, 2, 1) @ v)
+    check(g.Slice(sums, [0], [15], [2]) / g.Slice(sums, [15], [16], [2]), FP16)
+
+
 # ---- Changing shapes ----
 
 LENGTHS = [{"b": b, "n": n} for b, n in [(2, 9), (1, 1), (3, 16), (1, 17), (2, 31), (1, 64), (2, 9), (4, 5)]]

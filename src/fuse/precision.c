@@ -76,10 +76,12 @@ bool is_risky(fuser *f, expr e) {
     return risky(f, e, 0);
 }
 
-/* True if the value follows from a product, an embedding, or a tensor that is already narrow. */
+/* True if the value follows from a product with weights, an attention, an embedding, or a tensor that is
+ * already narrow. */
 static bool is_activation(const group *gr, expr value) {
+    /* A product of two activations grows as a square does, until a softmax or a quotient brings it back. */
     if (gr->kind != GROUP_LOOP)
-        return true;
+        return gr->kind == GROUP_ATTENTION || !(gr->a->has & gr->b->has & HAS_DATA);
     /* A fold's own result is a statistic, unless it is one of a window: then there are about as many as
      * inputs. */
     exprs loads = {0};
