@@ -18,12 +18,12 @@ typedef struct problem {
     int planes, terms; /* of an operand, and the products of planes that one product takes */
 } problem;
 
-static problem problem_of(group *gr, const target *t) {
+static problem problem_of(group *gr, const target *t, int zoom) {
+    expr steering = steering_size(gr);
     code numbers = code_create(gr->graph);
     problem p = {t, gr, collapse_roles(gr, &numbers)};
     expr rows = role_size(p.roles.row), keys = role_size(p.roles.key), batch = role_size(p.roles.batch);
-    /* One class, of all the queries there are, stands for the three sizes. */
-    int64_t queries = typical_size(ex_floordivi(ex_mul(batch, rows), batch->lo)), guess = MIN(queries, 256);
+    int64_t queries = steering ? typical_size(steering, zoom) : rows->value.i, guess = MIN(queries, 256);
     p.keys_known = ex_is_constant(keys);
     p.rows = ex_is_constant(rows) ? rows->value.i : ex_is_constant(batch) ? queries : guess;
     p.keys = p.keys_known ? keys->value.i : MAX(p.rows, ex_is_constant(rows) ? 256 : 32);
@@ -121,8 +121,8 @@ static void add_tiling(const problem *p, schedule s, candidates *list) {
         PUSH(p->group->graph->arena, *list, (candidate){s, estimate(&s, p)});
 }
 
-void list_attentions(group *gr, const target *t, candidates *list) {
-    problem p = problem_of(gr, t);
+void list_attentions(group *gr, const target *t, int zoom, candidates *list) {
+    problem p = problem_of(gr, t, zoom);
     const roles *r = &p.roles;
     bool boxes = t->has_wgmma && has_boxes(gr, gr->a, r->row, r->inner) &&
                  has_boxes(gr, gr->b, r->key, r->inner) && has_boxes(gr, gr->v, r->key, r->column);
@@ -178,7 +178,7 @@ static void print_operands(printer *p, const roles *r, const schedule *s) {
 
 generated generate_attention(group *gr, printer *p, const schedule *s) {
     int run = widest_run(&gr->columns, MAX_LANES);
-    problem job = problem_of(gr, p->target);
+    problem job = problem_of(gr, p->target, 0);
     const roles *r = &job.roles;
     while (run > 4 && s->rows * padded(s, r->column) / run < threads_of(s) - 32)
         run /= 2;

@@ -30,21 +30,22 @@ static void add_epilogue_costs(const group *gr, const roles *r, gemm_work *w) {
             w->epilogue_bytes += (double)type_bytes((*read)->storage);
 }
 
-static problem problem_of(group *gr, const target *t) {
+static problem problem_of(group *gr, const target *t, int zoom) {
     code numbers = code_create(gr->graph);
     problem p = {t, collapse_roles(gr, &numbers)};
     p.step_count = graph_size(ex_ceildivi(role_size(p.roles.inner), STEP_ELEMENTS));
     p.row_values = take_row_values(gr);
     p.summed_stores = count_summed_stores(gr);
-    p.work = (gemm_work){.batch = role_size(p.roles.batch)->lo,
-                         .rows = typical_size(role_size(p.roles.row)),
-                         .columns = typical_size(role_size(p.roles.column)),
-                         .steps = ceil_div(typical_size(role_size(p.roles.inner)), STEP_ELEMENTS),
-                         .steps_known = ex_is_constant(p.step_count),
-                         .planes = (int)role_size(p.roles.plane)->lo,
-                         .row_values = p.row_values.count,
-                         .a_cost = operand_cost(gr, gr->a, p.roles.inner),
-                         .b_cost = operand_cost(gr, gr->b, p.roles.inner)};
+    p.work =
+        (gemm_work){.batch = role_size(p.roles.batch)->lo,
+                    .rows = typical_size(role_size(p.roles.row), zoom),
+                    .columns = typical_size(role_size(p.roles.column), zoom),
+                    .steps = ceil_div(typical_size(role_size(p.roles.inner), MIDDLE_ZOOM), STEP_ELEMENTS),
+                    .steps_known = ex_is_constant(p.step_count),
+                    .planes = (int)role_size(p.roles.plane)->lo,
+                    .row_values = p.row_values.count,
+                    .a_cost = operand_cost(gr, gr->a, p.roles.inner),
+                    .b_cost = operand_cost(gr, gr->b, p.roles.inner)};
     add_epilogue_costs(gr, &p.roles, &p.work);
     return p;
 }
@@ -160,9 +161,9 @@ static void list_streams(const problem *p, candidates *list) {
         }
 }
 
-void list_gemms(group *gr, const target *t, candidates *list) {
+void list_gemms(group *gr, const target *t, int zoom, candidates *list) {
     bool whole_runs = widest_run(&gr->columns, MAX_LANES) == MAX_LANES;
-    problem p = problem_of(gr, t);
+    problem p = problem_of(gr, t, zoom);
     const roles *r = &p.roles;
     list_mma(&p, list);
     if (!t->has_wgmma || !has_boxes(gr, gr->a, r->row, r->inner))
@@ -246,7 +247,7 @@ generated generate_gemm(group *gr, printer *p, const schedule *s) {
         [FORM_STREAM] = {template_product, template_wgmma, template_stages, template_gemm_stream},
     };
     int run = widest_run(&gr->columns, MAX_LANES), threads = gemm_threads(s);
-    problem job = problem_of(gr, p->target);
+    problem job = problem_of(gr, p->target, 0);
     const roles *r = &job.roles;
     expr rows = role_size(r->row), columns = role_size(r->column);
     expr tiles =

@@ -4,17 +4,28 @@
 
 #include "kernel/schedule.h"
 
-enum { CLASS_RATIO = 8, FIRST_CLASS = 64, LAST_CLASS = 4096 };
+enum { CLASS_RATIO = 1 << ZOOMS, FIRST_CLASS = 64, LAST_CLASS = 4096 };
 enum { RESERVED_BYTES = 1024 }; /* of shared memory, which the driver keeps for each work group */
 enum { LEAST_THREADS = 384 };   /* that a multiprocessor's registers must have room for */
 
-int64_t typical_size(expr size) {
+expr steering_size(const group *gr) {
+    graph *g = gr->graph;
+    expr rows = axes_count(g, &gr->rows), batch = axes_count(g, &gr->batch),
+         columns = axes_count(g, &gr->columns);
+    /* For attention, all the queries there are stand for its three sizes. */
+    expr size = gr->kind == GROUP_ATTENTION ? ex_floordivi(ex_mul(batch, rows), batch->lo)
+                : ex_is_constant(rows)      ? columns
+                                            : rows;
+    return gr->kind == GROUP_LOOP || ex_is_constant(size) ? NULL : size;
+}
+
+int64_t typical_size(expr size, int zoom) {
     if (ex_is_constant(size))
         return size->value.i;
     int64_t limit = FIRST_CLASS;
     while (limit <= LAST_CLASS && !graph_decide(ex_le(size, ex_index(size->graph, limit))))
         limit *= CLASS_RATIO;
-    return MAX(limit / 2, size->lo);
+    return MAX(limit >> zoom, size->lo);
 }
 
 bool leaves_room(size_t shared_bytes, const target *t) {
@@ -104,17 +115,17 @@ static int by_cycles(const void *a, const void *b) {
                                   : memcmp(&x->schedule, &y->schedule, sizeof x->schedule);
 }
 
-candidates list_schedules(const group *gr, const target *t) {
+candidates list_schedules(const group *gr, const target *t, int zoom) {
     group *copy = group_clone(gr);
     candidates list = {0};
     if (gr->kind == GROUP_LOOP)
         list_loops(copy, t, &list);
     else if (gr->kind == GROUP_ATTENTION)
-        list_attentions(copy, t, &list);
+        list_attentions(copy, t, zoom, &list);
     else if (t->has_mma && matrix_units_take(gr->operands))
-        list_gemms(copy, t, &list);
+        list_gemms(copy, t, zoom, &list);
     else
-        list_tiled(copy, t, &list);
+        list_tiled(copy, t, zoom, &list);
     if (list.count == 0)
         graph_fail(gr->graph, KILN_ERROR_UNSUPPORTED, "a kernel does not fit this device's shared memory");
     qsort(list.items, (size_t)list.count, sizeof(candidate), by_cycles);

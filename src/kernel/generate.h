@@ -45,7 +45,14 @@ typedef struct generated {
 
 /* These are called inside arena_try, and may add guards to the graph. */
 
+/* The symbolic size that most decides which schedule is best, or null if the group has one schedule for all.
+ */
+expr steering_size(const group *gr);
+/* The size to schedule for. A symbolic one guards a broad class of sizes, since a schedule is right for any
+ * size but fast only for some; it gives the class's largest, halved `zoom` times. */
+enum { ZOOMS = 3, MIDDLE_ZOOM = 1 };
+int64_t typical_size(expr size, int zoom);
 /* At least one, and the likely best first. Each gives right results for all sizes that the guards allow. */
-candidates list_schedules(const group *gr, const target *t);
+candidates list_schedules(const group *gr, const target *t, int zoom);
 /* An `independent` kernel may run beside the one before it, which must not itself be one. */
 generated generate_kernel(const group *gr, const target *t, const schedule *s, bool independent);

@@ -72,9 +72,9 @@ static teaming choose_across_rows(const group *gr, const target *t, int64_t rows
 
 static teaming choose(const group *gr, const target *t) {
     expr row_count = axes_count(gr->graph, &gr->rows);
-    int64_t rows =
-        gr->inner.rank || ex_is_constant(row_count) ? typical_size(row_count) : (int64_t)t->cores * 2048;
-    int64_t length = typical_size(axes_count(gr->graph, &gr->inner));
+    int64_t rows = gr->inner.rank || ex_is_constant(row_count) ? typical_size(row_count, MIDDLE_ZOOM)
+                                                               : (int64_t)t->cores * 2048;
+    int64_t length = typical_size(axes_count(gr->graph, &gr->inner), MIDDLE_ZOOM);
     teaming s =
         gr->along_inner ? choose_along_inner(gr, t, rows, length) : choose_across_rows(gr, t, rows, length);
     int64_t teams = ceil_div(rows, s.row_width);

@@ -7,17 +7,14 @@
 void list_loops(group *gr, const target *t, candidates *list);
 generated generate_loop(group *gr, printer *p, const schedule *chosen);
 /* A product with no matrix units, for any dialect. */
-void list_tiled(group *gr, const target *t, candidates *list);
+void list_tiled(group *gr, const target *t, int zoom, candidates *list);
 generated generate_tiled(group *gr, printer *p, const schedule *chosen);
 /* These fill in the tensor-core templates. */
-void list_gemms(group *gr, const target *t, candidates *list);
+void list_gemms(group *gr, const target *t, int zoom, candidates *list);
 generated generate_gemm(group *gr, printer *p, const schedule *s);
-void list_attentions(group *gr, const target *t, candidates *list);
+void list_attentions(group *gr, const target *t, int zoom, candidates *list);
 generated generate_attention(group *gr, printer *p, const schedule *s);
 
-/* The size to schedule for. A symbolic one gives the middle of a broad class of sizes, and guards that class:
- * a schedule is right for any size, but fast only for some. */
-int64_t typical_size(expr size);
 /* How many work groups the busiest multiprocessor gets. */
 double busiest_share(double groups, int cluster, size_t shared_bytes, const target *t);
 /* True if two such work groups, of this kernel or of its neighbour, fit one multiprocessor. */

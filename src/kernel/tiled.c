@@ -17,9 +17,9 @@ typedef struct operand {
     expr held[MAX_HELD];
 } operand;
 
-static tiling choose(const target *t, const roles *r) {
+static tiling choose(const target *t, const roles *r, int zoom) {
     tiling s = {.threads_a_side = t->max_threads >= 256 ? 16 : 8, .side = MAX_SIDE};
-    int64_t rows = typical_size(role_size(r->row)), columns = typical_size(role_size(r->column));
+    int64_t rows = typical_size(role_size(r->row), zoom), columns = typical_size(role_size(r->column), zoom);
     int64_t batch =
         ex_is_constant(role_size(r->batch)) ? role_size(r->batch)->value.i : role_size(r->batch)->lo;
     for (int tile = s.threads_a_side * s.side; tile > 16; tile /= 2) {
@@ -35,10 +35,10 @@ static tiling choose(const target *t, const roles *r) {
 }
 
 /* A schedule's `rows` is a tile's side, and `depth` a thread's. */
-void list_tiled(group *gr, const target *t, candidates *list) {
+void list_tiled(group *gr, const target *t, int zoom, candidates *list) {
     code numbers = code_create(gr->graph);
     roles r = collapse_roles(gr, &numbers);
-    tiling rule = choose(t, &r);
+    tiling rule = choose(t, &r, zoom);
     for (int threads = 8; threads <= 16 && threads * threads <= MAX(64, t->max_threads); threads *= 2)
         for (int side = 2; side <= MAX_SIDE; side *= 2)
             PUSH(gr->graph->arena, *list,

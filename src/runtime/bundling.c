@@ -127,20 +127,23 @@ static const char *spell_shapes(bundler *b, const int64_t *symbols) {
 
 /* ---- Programs ---- */
 
-static void list_kernels(bundler *b, const program *p) {
+static void list_kernel(bundler *b, const step *s) {
     arena *a = &b->arena;
-    for (int i = 0; p && i < p->fusion.groups.count; i++) {
-        const step *s = &p->steps[i];
-        tuned choice = tuned_choice(&s->schedule, s->code.kernel.name);
-        bundle_add(a, &b->bundle, BUNDLE_SCHEDULE, s->key, (binary){&choice, sizeof choice});
-        if (table_get_named(&b->listed, s->code.kernel.name))
-            continue;
-        kernel *k = NEW(a, kernel, 1);
-        k->name = arena_format(a, "%s", s->code.kernel.name);
-        k->source = arena_format(a, "%s", s->code.kernel.source);
-        table_set_named(&b->listed, k->name, k);
-        PUSH(a, b->kernels, k);
-    }
+    tuned choice = tuned_choice(&s->schedule, s->code.kernel.name);
+    bundle_add(a, &b->bundle, BUNDLE_SCHEDULE, s->key, (binary){&choice, sizeof choice});
+    if (table_get_named(&b->listed, s->code.kernel.name))
+        return;
+    kernel *k = NEW(a, kernel, 1);
+    k->name = arena_format(a, "%s", s->code.kernel.name);
+    k->source = arena_format(a, "%s", s->code.kernel.source);
+    table_set_named(&b->listed, k->name, k);
+    PUSH(a, b->kernels, k);
+}
+
+static void list_kernels(bundler *b, const program *p) {
+    for (int i = 0; p && i < p->fusion.groups.count; i++)
+        for (const step *s = &p->steps[i]; s; s = s->smaller)
+            list_kernel(b, s);
 }
 
 /* Shapes that the model refuses have guards too, and so are settled many at a time. */

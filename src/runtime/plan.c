@@ -166,7 +166,7 @@ static int64_t look_ahead(lookahead *l, int step_number, int64_t groups, binding
 
 static void bind_step(const planning *job, const layout *l, lookahead *ahead, int number) {
     plan *p = job->plan;
-    const step *s = &p->call.program->steps[number];
+    const step *s = step_for(&p->call.program->steps[number], p->call.symbols);
     const generated *code = &s->code;
     const device *d = job->store->engine->device;
     int slots = s->group->slots.count;

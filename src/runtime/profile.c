@@ -119,8 +119,8 @@ static void measure(void *data) {
         double time = 0;
         arena_check(a, time_dispatches(engine, &p->dispatches[first], p->starts[i + 1] - first,
                                        (double)BUDGET_MICROSECONDS / count, &time));
-        kiln_kernel_profile k =
-            describe_step(a, &p->call.program->steps[i], &p->dispatches[p->starts[i]], p->call.symbols);
+        kiln_kernel_profile k = describe_step(a, step_for(&p->call.program->steps[i], p->call.symbols),
+                                              &p->dispatches[p->starts[i]], p->call.symbols);
         k.microseconds = MAX(0, time - before);
         k.floor_microseconds = floor_of(&engine->device->peaks, p, i, &k);
         before = overlapping ? MAX(time, before) : 0;

@@ -26,10 +26,15 @@ static bool is_independent(const group *gr, const step *before) {
     return true;
 }
 
+const step *step_for(const step *s, const int64_t *symbols) {
+    while (s->smaller && ex_evaluate(s->steering, symbols, NULL).i <= s->smaller->size)
+        s = s->smaller;
+    return s;
+}
+
 /* A choice that tuning made stands only if it still gives the very kernel that was timed. */
-static void generate_step(const device_store *shared, step *s) {
+static void take_schedule(const device_store *shared, step *s, candidates list) {
     const target *t = &shared->target;
-    candidates list = list_schedules(s->group, t);
     s->schedule = list.items[0].schedule;
     s->code = generate_kernel(s->group, t, &s->schedule, s->independent);
     s->key = s->code.kernel.name;
@@ -48,6 +53,53 @@ static void generate_step(const device_store *shared, step *s) {
     }
 }
 
+static bool is_near_best(const schedule *s, candidates list) {
+    EACH (each, list)
+        if (memcmp(&each->schedule, s, sizeof *s) == 0)
+            return each->cycles <= 1.1 * list.items[0].cycles;
+    return false;
+}
+
+/* On tensor cores a class of sizes is too broad for one schedule, so it gets up to one for each zoom. */
+static void generate_step(const device_store *shared, step *s) {
+    const target *t = &shared->target;
+    s->steering = t->has_mma ? steering_size(s->group) : NULL;
+    s->zoom = s->steering ? 0 : MIDDLE_ZOOM;
+    candidates list = list_schedules(s->group, t, s->zoom);
+    schedule untuned = list.items[0].schedule;
+    take_schedule(shared, s, list);
+    for (int zoom = 1; s->steering && zoom < ZOOMS; zoom++) {
+        list = list_schedules(s->group, t, zoom);
+        if (is_near_best(&untuned, list))
+            continue;
+        s = s->smaller = COPY(s->group->graph->arena, step, s, 1);
+        s->zoom = zoom;
+        s->size = typical_size(s->steering, zoom);
+        untuned = list.items[0].schedule;
+        take_schedule(shared, s, list);
+    }
+}
+
+/* Makes `s` a copy of `twin` that works on another group's buffers. */
+static void copy_step(step *s, const step *twin, const group *gr) {
+    for (*s = *twin; s; s = s->smaller) {
+        s->group = gr;
+        s->smaller = s->smaller ? COPY(gr->graph->arena, step, s->smaller, 1) : NULL;
+    }
+}
+
+static void build_kernels(device_store *shared, program *p) {
+    arena *a = p->graph->arena;
+    LIST(const kernel *) kernels = {0};
+    for (int i = 0; i < p->fusion.groups.count; i++)
+        for (step *s = &p->steps[i]; s; s = s->smaller)
+            PUSH(a, kernels, &s->code.kernel);
+    store_kernels(shared, a, kernels.items, kernels.count);
+    for (int i = 0, at = 0; i < p->fusion.groups.count; i++)
+        for (step *s = &p->steps[i]; s; s = s->smaller)
+            s->kernel = kernels.items[at++];
+}
+
 static void build_steps(device_store *shared, program *p) {
     arena *a = p->graph->arena;
     device *d = shared->engine->device;
@@ -58,7 +110,7 @@ static void build_steps(device_store *shared, program *p) {
             p->steps[i] = host_step(d, p->fusion.groups.items[i]);
         return;
     }
-    const kernel **kernels = NEW(a, const kernel *, count);
+
     table first_of = {.arena = a};
     for (int i = 0; i < count; i++) {
         step *s = &p->steps[i];
@@ -66,17 +118,15 @@ static void build_steps(device_store *shared, program *p) {
         bool independent = d->target.overlaps && i > 0 && is_independent(gr, s - 1);
         const char *work = arena_format(a, "%d %s", independent, group_signature(gr));
         const step *twin = table_get_named(&first_of, work);
-        *s = twin ? *twin : (step){.twin = i, .independent = independent};
-        s->group = gr;
-        if (!twin) {
-            generate_step(shared, s);
-            table_set_named(&first_of, work, s);
+        if (twin) {
+            copy_step(s, twin, gr);
+            continue;
         }
-        kernels[i] = &s->code.kernel;
+        *s = (step){gr, .twin = i, .independent = independent};
+        generate_step(shared, s);
+        table_set_named(&first_of, work, s);
     }
-    store_kernels(shared, a, kernels, count);
-    for (int i = 0; i < count; i++)
-        p->steps[i].kernel = kernels[i];
+    build_kernels(shared, p);
 }
 
 /* A table that data picks rows of, or that is mostly left unread, is not worth fetching whole. */

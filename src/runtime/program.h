@@ -14,7 +14,17 @@ typedef struct step {
     schedule schedule;
     generated code;
     const kernel *kernel; /* built from `code` */
+
+    /* Where sizes are symbols, the schedule suits `steering` at `size`. Sizes far under that may have
+     * another. */
+    expr steering;
+    int64_t size;
+    int zoom;
+    struct step *smaller;
 } step;
+
+/* The one of `s` and its `smaller` ones that serves a call. */
+const step *step_for(const step *s, const int64_t *symbols);
 
 /* A weight that a step reads all of. */
 typedef struct stream {

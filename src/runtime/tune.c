@@ -139,9 +139,11 @@ static void run_trial(tuner *t, const trial *x) {
     int steps = t->best.fusion.groups.count;
     memcpy(t->tried.steps, t->best.steps, (size_t)steps * sizeof(step));
     for (step *s = t->tried.steps; s < t->tried.steps + steps; s++)
-        if (s->twin == x->step)
-            *s = (step){s->group, s->twin,        s->independent, s->key, x->candidate.schedule,
-                        x->code,  &x->code.kernel};
+        if (s->twin == x->step) {
+            s->schedule = x->candidate.schedule;
+            s->code = x->code;
+            s->kernel = &x->code.kernel;
+        }
     make_plan(t, &t->tried, &t->tried_plan);
     const step *old = &t->best.steps[x->step];
     if (!gives_same_results(t, x->step)) {
@@ -206,7 +208,8 @@ static trials list_trials(tuner *t) {
     candidates *lists = NEW(t->arena, candidates, steps);
     for (int i = 0; i < steps; i++)
         if (t->best.steps[i].twin == i) {
-            lists[i] = list_schedules(t->best.steps[i].group, &t->model->engine->device->target);
+            lists[i] = list_schedules(t->best.steps[i].group, &t->model->engine->device->target,
+                                      t->best.steps[i].zoom);
             t->progress.kernels++;
         }
     trials all = {0};
@@ -224,7 +227,11 @@ static void tune_plan(void *data) {
     tuner *t = data;
     const program *given = t->given->call.program;
     t->best = t->tried = *given;
-    t->best.steps = COPY(t->arena, step, given->steps, given->fusion.groups.count);
+    t->best.steps = NEW(t->arena, step, given->fusion.groups.count);
+    for (int i = 0; i < given->fusion.groups.count; i++) {
+        t->best.steps[i] = *step_for(&given->steps[i], t->given->call.symbols);
+        t->best.steps[i].smaller = NULL;
+    }
     t->tried.steps = NEW(t->arena, step, given->fusion.groups.count);
     make_plan(t, &t->best, &t->best_plan);
     double before = t->progress.best_microseconds;

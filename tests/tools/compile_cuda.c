@@ -51,7 +51,8 @@ static void compile(void *data) {
         fuse(g, outputs, source->output_count, &(fuse_options){.target = &t, .precision = j->precision});
     table done = {.arena = g->arena};
     EACH (gr, fused.groups) {
-        generated made = generate_kernel(*gr, &t, &list_schedules(*gr, &t).items[0].schedule, false);
+        generated made =
+            generate_kernel(*gr, &t, &list_schedules(*gr, &t, MIDDLE_ZOOM).items[0].schedule, false);
         printf("%s %s\n", made.kernel.name, made.summary);
         if (made.kernel.shared_bytes > t.shared_bytes)
             graph_fail(g, KILN_ERROR_DEVICE, "%s needs too much shared memory", made.kernel.name);
