@@ -382,7 +382,8 @@ static expr compare(op o, expr a, expr b) {
         return ex_bool(g, negative);
     if (o == OP_EQ && (negative || ex_is_constant(d) || ex_proves_nonnegative(ex_addi(d, -1))))
         return ex_bool(g, ex_is(d, 0));
-    division parts = split(d, (term){MAX(1, index_common_factor(d)), NULL});
+    int64_t common = index_common_factor(d);
+    division parts = split(d, (term){MAX(1, common), NULL});
     if (o == OP_EQ && !ex_is(parts.rest, 0))
         return ex_bool(g, false);
     d = o == OP_EQ && term_at(d, 0).factor < 0 ? ex_muli(parts.quotient, -1) : parts.quotient;

@@ -161,10 +161,13 @@ static void find_entry(run *r) {
     } else {
         model_drop_entries(m, MAX_ENTRIES - 1);
         r->entry = calloc(1, sizeof(entry));
-        kiln_status status = r->entry ? arena_try(&r->entry->arena, fill_entry, r) : fail_memory();
-        if (r->entry && status != KILN_OK)
+        if (!r->entry)
+            arena_leave(r->arena, fail_memory());
+        kiln_status status = arena_try(&r->entry->arena, fill_entry, r);
+        if (status != KILN_OK) {
             entry_free(r->entry, &m->session);
-        arena_check(r->arena, status);
+            arena_leave(r->arena, status);
+        }
     }
     r->entry->next = m->entries;
     m->entries = r->entry;
