@@ -271,6 +271,11 @@ def test_norm_between_products(check, any_device, mode, case):
         assert model.kernels <= 1 + sum(node.op_type == "MatMul" for node in g.nodes)
 
 
+def test_norm_as_second_factor(check):
+    g = Graph()
+    check(g.input(24, 40) @ layer_norm(linear(g.input(40, 32), 64)), FP16)
+
+
 @pytest.mark.parametrize(("mean", "spread"), [(0, 1), (200, 1), (3, 0), (0, 0)])
 def test_folded_norm_of_rows_with_a_large_mean(check, mean, spread):
     """The rows are whole numbers, so storing them in 16 bits loses nothing, and folding may lose little."""
@@ -418,6 +423,57 @@ def test_linear_attention_does_not_overflow(check):
     q, k, v = (g.input(2, 64, 16, fill=lambda sizes: g.random.uniform(8, 16, sizes)) for _ in range(3))
     sums = q @ (k.transpose(0, 2, 1) @ v)
     check(g.Slice(sums, [0], [15], [2]) / g.Slice(sums, [15], [16], [2]), FP16)
+
+
+def table(g, values):
+    return g.constant(np.resize(values, (128, 128)).astype(float))
+
+
+def whole_numbers(g, *shape):
+    return g.input(*shape, fill=lambda sizes: g.random.integers(-4, 4, sizes).astype(float))
+
+
+UNROUNDED = {
+    "index": lambda g: g.Gather(
+        g.input(6000), g.Cast(table(g, np.arange(9, 5000)) + whole_numbers(g, 1), to=7)
+    ),
+    "phase": lambda g: g.Sin(whole_numbers(g, 128, 128) + table(g, np.arange(16384))),
+    "tiny-divisor": lambda g: g.input(128, 128) / table(g, np.arange(1, 99) * 1e-9),
+    "cold-softmax": lambda g: g.Softmax(whole_numbers(g, 16, 32) @ g.constant(np.eye(32)) / 1e-5, axis=-1),
+    "large-scale": lambda g: g.Softmax(whole_numbers(g, 16, 32) @ g.constant(np.eye(32)) * 3e4, axis=-1),
+    "huge-scores": lambda g: attention(*(whole_numbers(g, 1, 2, 30, 16) * s for s in (8192.0, 8192.0, 1.0))),
+}
+
+
+@pytest.mark.parametrize("case", UNROUNDED.values(), ids=UNROUNDED)
+def test_what_cannot_bear_16_bits_keeps_32(check, case):
+    check(case(Graph()), FP16)
+
+
+def test_attention_on_integer_scores(check):
+    g = Graph()
+    q, k = (g.input(2, 16, 16, fill=lambda sizes: g.random.integers(0, 8, sizes, np.uint8)) for _ in range(2))
+    check(g.Softmax(g.Cast(g.MatMulInteger(q, k), to=1) * 0.01, axis=-1) @ g.input(2, 16, 16))
+
+
+def test_minus_zero_survives_planes(check):
+    g = Graph()
+    y = g.Relu(g.input(16, 32)) * -1.0
+    check([linear(y, 16), g.Tanh(g.Reciprocal(g.ReduceMax(y, [1])))])
+
+
+def test_epilogue_that_reads_at_computed_places(check):
+    g = Graph(calls=[{"h": 10, "w": 10, "a": 7, "b": 7}])
+    x = convolution(g.input(1, 8, "h", "w"), 16, [1, 1])
+    y = g.Resize(
+        g.input(1, 16, "a", "b"),
+        np.zeros(0),
+        np.zeros(0),
+        g.Shape(x),
+        mode="linear",
+        coordinate_transformation_mode="half_pixel_symmetric",
+    )
+    check(x + y, slack=4)
 
 
 # ---- Changing shapes ----

@@ -127,7 +127,7 @@ static bool match(fuser *f, group *gr) {
         ex_mul(ex_mul(axes_count(g, &gr->batch), axes_count(g, &gr->rows)), ex_extent(gr->keys.at[0])));
     expr score = softmax_argument(&m, gr->a);
     expr first = score ? find_first_product(&m, score, count) : NULL;
-    if (!first || !is_head_size(g, &first->node->inner))
+    if (!first || first->type != T_F32 || !is_head_size(g, &first->node->inner))
         return false;
     gr->inner = (axes){1, {ex_variable(FIRST_INNER + 1, ex_extent(first->node->inner.at[0]))}};
     expr fold = load_expand(first, &gr->inner), scale = ex_like(first, 1);

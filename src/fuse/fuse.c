@@ -137,6 +137,14 @@ static void assign_slots(fuser *f, group *gr) {
     group_rewrite(gr, loads_to_reads, &s);
     EACH (each, gr->stores)
         gr->slots.items[each->place->value.i].written = true;
+    /* A pass that lost a kernel would otherwise give results from stale memory. */
+    EACH (used, gr->slots) {
+        work *w = work_of(f, used->buffer->node);
+        w->written = w->written || used->written;
+        if (used->buffer->role == BUFFER_SCRATCH && !w->written && w->node->body)
+            graph_fail(f->graph, KILN_ERROR_UNSUPPORTED, "a fault in Kiln left %s uncomputed",
+                       w->node->origin);
+    }
 }
 
 static int divisions(const group *gr) {

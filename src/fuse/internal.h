@@ -16,7 +16,7 @@ typedef struct work {
     unsigned last_dims;  /* a bit for each dimension that the products reading it would like innermost */
     unsigned inner_dims; /* and for each that one of them walks only along its inner axes */
     signed char risky;   /* of a constant: 1 if it may not fit 16 bits, -1 if it does, 0 until asked */
-    bool laid_out;
+    bool laid_out, written;
     buffer buffer;
 } work;
 

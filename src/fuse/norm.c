@@ -221,7 +221,7 @@ static const term *linear_term(const norm *n) {
 static bool can_read(const norm *n, const group *gr, expr load) {
     bool factor = load == gr->a;
     const axes *role = factor ? &gr->inner : &gr->columns;
-    if (gr->kind != GROUP_PRODUCT || !matrix_units_take(gr->operands) || role->rank != 1 ||
+    if (load == gr->b || gr->kind != GROUP_PRODUCT || !matrix_units_take(gr->operands) || role->rank != 1 ||
         dimension_along(load, role->at[0]) != dimension_along(n->loop->stores.items[0].place, n->along))
         return false;
     return !factor || (linear_term(n) && gr->batch.rank == 0 && gr->columns.rank == 1 && is_packable(gr->b) &&

@@ -104,11 +104,41 @@ static void pack_weights(fuser *f, group *gr) {
 typedef struct packing {
     fuser *f;
     axes outer, middle, last; /* the group's axes, in the order that constants should lie */
+    bool narrows;
 } packing;
 
-static kiln_type stored_type(fuser *f, expr e, int64_t count) {
-    kiln_type own = e->op == OP_LOAD ? e->node->type : arith_storage(e->type), narrow = narrow_type(f);
-    return own == KILN_FLOAT32 && narrow != own && count >= LARGE_CONSTANT && !is_risky(f, e) ? narrow : own;
+static kiln_type stored_type(const packing *p, expr e, int64_t count) {
+    kiln_type own = e->op == OP_LOAD ? e->node->type : arith_storage(e->type), narrow = narrow_type(p->f);
+    return p->narrows && own == KILN_FLOAT32 && narrow != own && count >= LARGE_CONSTANT && !is_risky(p->f, e)
+               ? narrow
+               : own;
+}
+
+static bool has_large_constant(expr e) {
+    exprs loads = {0};
+    ex_collect(e, OP_LOAD, &loads);
+    EACH (load, loads)
+        if ((*load)->node->constant && element_count((*load)->node) >= LARGE_CONSTANT)
+            return true;
+    return false;
+}
+
+/* Large constants may be rounded if they are a product's weights, or go into results that are rounded anyway;
+ * but not on the way to an operation that magnifies an error. */
+static bool bears_rounding(const group *gr) {
+    static const op magnifying[] = {OP_CAST, OP_FLOOR, OP_CEIL, OP_RINT, OP_FMOD,
+                                    OP_SIN,  OP_COS,   OP_TAN,  OP_EQ};
+    for (int i = 0; i < COUNT(magnifying); i++) {
+        exprs parts = group_collect(gr, magnifying[i]);
+        EACH (part, parts)
+            if (has_large_constant(*part))
+                return false;
+    }
+    exprs folds = group_collect(gr, OP_FOLD);
+    EACH (fold, folds)
+        if ((*fold)->args[0]->op == OP_MUL && has_large_constant(*fold))
+            return true;
+    return gr->relaxed;
 }
 
 static int64_t source_count(expr e) {
@@ -125,7 +155,7 @@ static expr narrow_table(expr part, void *data) {
     if (part->op != OP_LOAD || !part->node->constant)
         return part;
     const node *n = part->node;
-    kiln_type type = stored_type(((packing *)data)->f, part, element_count(n));
+    kiln_type type = stored_type(data, part, element_count(n));
     if (type == n->type)
         return part;
     shape sizes = n->shape;
@@ -145,7 +175,7 @@ static expr pack_part(expr part, void *data) {
     int64_t count = graph_hint(axes_count(part->graph, &over));
     if (count > 2 * source_count(part))
         return NULL;
-    kiln_type type = stored_type(p->f, part, count);
+    kiln_type type = stored_type(p, part, count);
     bool in_order = part->op == OP_LOAD && load_stride(p->f, part, over.at[over.rank - 1]) == 1;
     return in_order && type == part->node->type ? part : pack(part, &over, type, 0);
 }
@@ -158,10 +188,11 @@ void pack_constants(fuser *f, group *gr) {
     packing p = {f, gr->batch, gr->rows, gr->columns};
     if (gr->kind == GROUP_LOOP)
         p = (packing){f, {0}, gr->along_inner ? gr->rows : gr->inner, gr->along_inner ? gr->inner : gr->rows};
+    p.narrows = bears_rounding(gr);
     EACH (s, gr->stores)
         s->value = pack_parts(s->value, &p);
     if (gr->kind == GROUP_ATTENTION)
-        gr->score = ex_rewrite(gr->score, pack_part, &(packing){f, gr->batch, gr->rows, gr->keys});
+        gr->score = ex_rewrite(gr->score, pack_part, &(packing){f, gr->batch, gr->rows, gr->keys, p.narrows});
     if (gr->kind == GROUP_PRODUCT)
         pack_weights(f, gr);
 }

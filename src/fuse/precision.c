@@ -6,7 +6,9 @@
 
 #include "fuse/internal.h"
 
-static const double largest_safe = 60000; /* a little under the largest float16 */
+static const double largest_safe = 60000;  /* a little under the largest float16 */
+static const double largest_factor = 256;  /* by which an activation may be scaled */
+static const float least_scale = 0x1p-10F; /* a tensor that is all under this would be mostly subnormal */
 
 kiln_type narrow_type(const fuser *f) {
     if (f->options.target->dialect == DIALECT_HOST)
@@ -20,15 +22,23 @@ static bool is_large(double x) {
     return fabs(x) > largest_safe && !isinf(x);
 }
 
-static bool holds_large(const node *n) {
+static bool is_out_of_range(const node *n) {
     int64_t count = n->type == KILN_FLOAT32 ? element_count(n) : 0;
-    uint32_t limit = float_bits((float)largest_safe), large = 0;
+    uint32_t most = 0;
     for (int64_t i = 0; i < count; i++) {
         uint32_t bits;
         memcpy(&bits, (const char *)n->data + 4 * i, sizeof bits);
-        large |= ((bits & 0x7fffffff) > limit) & ((bits & 0x7fffffff) < 0x7f800000);
+        bits &= 0x7fffffff;
+        most = MAX(most, bits < 0x7f800000 ? bits : 0);
     }
-    return large || (n->type != KILN_FLOAT32 && n->type != KILN_FLOAT16);
+    bool tiny = count >= LARGE_CONSTANT && most && most < float_bits(least_scale);
+    return tiny || most > float_bits((float)largest_safe) ||
+           (n->type != KILN_FLOAT32 && n->type != KILN_FLOAT16);
+}
+
+static bool is_large_factor(expr e, bool divides) {
+    return ex_is_constant(e) && arith_is_float(e->type) &&
+           fabs(divides ? 1 / e->value.f : e->value.f) > largest_factor;
 }
 
 static bool load_is_risky(fuser *f, const node *n, int depth);
@@ -50,9 +60,10 @@ static bool risky(fuser *f, expr e, int depth) {
     case OP_ERF:
     case OP_SIN:
     case OP_COS: return false;
-    case OP_DIV: return risky(f, e->args[0], depth);
+    case OP_DIV: return is_large_factor(e->args[1], true) || risky(f, e->args[0], depth);
     case OP_MUL:
-        if (e->args[0] == e->args[1])
+        if (e->args[0] == e->args[1] || is_large_factor(e->args[0], false) ||
+            is_large_factor(e->args[1], false))
             return true;
         break;
     default: break;
@@ -68,7 +79,7 @@ static bool load_is_risky(fuser *f, const node *n, int depth) {
     if (!n->constant)
         return kiln_type_bits(w->buffer.type) > 16;
     if (!w->risky)
-        w->risky = (n->data ? holds_large(n) : depth > 32 || risky(f, n->body, depth + 1)) ? 1 : -1;
+        w->risky = (n->data ? is_out_of_range(n) : depth > 32 || risky(f, n->body, depth + 1)) ? 1 : -1;
     return w->risky > 0;
 }
 

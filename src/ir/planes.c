@@ -22,7 +22,9 @@ expr planes_joined(expr part, expr plane) {
     expr whole = NULL;
     for (int64_t i = plane->hi; i >= 0; i--) {
         expr own = ex_substitute_one(part, plane, ex_index(part->graph, i));
-        whole = whole ? ex_add(own, ex_mul(whole, ex_like(part, 1.0 / PLANE_SCALE))) : own;
+        expr sum = whole ? ex_add(own, ex_mul(whole, ex_like(part, 1.0 / PLANE_SCALE))) : own;
+        whole =
+            i == 0 && whole ? ex_select(ex_eq(whole, ex_like(part, 0)), own, sum) : sum; /* -0 stays that */
     }
     return whole;
 }

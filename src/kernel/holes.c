@@ -95,7 +95,7 @@ static expr named_value(graph *g, int number) {
 
 static expr name_row_value(expr part, void *data) {
     const row_search *search = data;
-    if (part->cost < LEAST_ROW_COST)
+    if (part->cost < LEAST_ROW_COST || part->op == OP_READ)
         return part;
     if (part->type != T_F32 || (part->variables & ~search->allowed) || (part->has & HAS_RESULT))
         return NULL;

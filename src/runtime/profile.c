@@ -100,7 +100,7 @@ static double floor_of(const peaks *most, const plan *p, int number, const kiln_
     if (most->bytes == 0)
         return KILN_UNKNOWN;
     const step *s = &p->call.program->steps[number];
-    double rate = type_bytes(s->group->operands) > 2 ? most->flops32 : most->flops16;
+    double rate = s->group->plane || type_bytes(s->group->operands) > 2 ? most->flops32 : most->flops16;
     int waits = p->starts[number + 1] - p->starts[number] - s->independent;
     return MAX(k->bytes / most->bytes, k->flops / rate) + waits * most->step + (number ? 0 : most->launch);
 }

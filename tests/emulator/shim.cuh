@@ -111,6 +111,7 @@ template <int PENDING> SHIM void await_copies() {
 #if __CUDA_ARCH__ >= 900
 #define wait_for_previous emulator_await_previous
 #define release_next() void()
+#define forget_cached() void()
 #define prefetch_bytes emulator_prefetch
 #define cluster_arrive emulator_cluster_arrive
 #define cluster_wait emulator_cluster_wait

@@ -89,6 +89,11 @@ DEVICE void wait_for_previous() {
     asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 
+// Shows this thread what kernels that have ended wrote.
+DEVICE void forget_cached() {
+    asm volatile("fence.acq_rel.gpu;" ::: "memory");
+}
+
 // The next kernel may start once every block has said so.
 DEVICE void release_next() {
     asm volatile("griddepcontrol.launch_dependents;");
@@ -125,7 +130,9 @@ struct overlap {
     __device__ __forceinline__ overlap(const u8 *ahead, u32 share) {
         if (threadIdx.x == 32 % blockDim.x && share)
             prefetch_bytes(ahead + (u64)blockIdx.x * share, share);
-        if (!INDEPENDENT)
+        if (INDEPENDENT)
+            forget_cached();
+        else
             wait_for_previous();
         release_next();
     }

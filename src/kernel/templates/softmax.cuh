@@ -83,6 +83,19 @@ DEVICE void weigh(PARAMETERS, rows &r, f32 (&s)[TILES][WARP_KEYS / 8][4], positi
         for (int j = 0; j < VALUE / 4; j++)
             r.out[i / 2][j / 2][i % 2 * 2 + j % 2] *= shrink;
     }
+#ifdef SCALE
+    // Scaling the maximum on its own rounds it, which would show if it were huge.
+    f32 most = 0;
+#pragma unroll
+    for (int i = 0; i < 2 * TILES; i++)
+        most = fmaxf(most, fabsf(top[i]));
+    if (__builtin_expect(most > 4096 / SCALE, 0)) {
+        each_score([&](f32 &x, int i, position) { x -= top[i]; });
+#pragma unroll
+        for (int i = 0; i < 2 * TILES; i++)
+            top[i] = 0;
+    }
+#endif
     each_score([&](f32 &x, int i, position) { r.sum[i] += x = weight(x, top[i]); });
 }
 
