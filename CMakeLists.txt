@@ -38,7 +38,7 @@ find_package(Threads REQUIRED)
 add_library(kiln_internals INTERFACE)
 target_include_directories(kiln_internals INTERFACE src)
 target_include_directories(kiln_internals SYSTEM INTERFACE "${generated}")
-target_link_libraries(kiln_internals INTERFACE xxhash nanopb opencl_headers Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(kiln_internals INTERFACE xxhash nanopb opencl_headers vulkan_headers Threads::Threads ${CMAKE_DL_LIBS} m)
 
 add_library(kiln_objects OBJECT ${library_sources} ${schema_source} ${template_sources})
 target_include_directories(kiln_objects PUBLIC include)

@@ -22,6 +22,9 @@ VENV ?= build/venv
 TARGET ?= all
 JOBS ?= $(shell nproc)
 
+# Its software drivers are the tests' `vulkan` and `opengl`. Empty, the system's are.
+export KILN_TEST_MESA ?= $(abspath build/mesa)
+
 venv := $(abspath $(VENV))
 ifeq ($(origin PYTHON),command line)
 install_python = true
@@ -64,6 +67,7 @@ demo:
 test:
 	@scripts/install-system build test
 	@$(install_python) requirements/test.txt
+	@scripts/install-mesa $(KILN_TEST_MESA)
 	@$(MAKE) all TARGET="all tests"
 	@$(with_nvrtc) ctest --test-dir $(BUILD) --output-on-failure
 	@KILN_BUILD=$(abspath $(BUILD)) $(with_nvrtc) $(PYTHON) -m pytest -n $(JOBS) --dist loadgroup $(ARGS)
@@ -81,8 +85,8 @@ test-models:
 	    $(PYTHON) -m pytest tests/test_real_models.py -rsP $(ARGS)
 
 # A finding exits with 99, so that no test can take it for an expected failure. CUDA's driver maps memory in the
-# shadow gap.
-sanitize: export ASAN_OPTIONS = exitcode=99:allocator_may_return_null=1:protect_shadow_gap=0
+# shadow gap, and the leak checker misreads the thread-local storage of Mesa's.
+sanitize: export ASAN_OPTIONS = exitcode=99:allocator_may_return_null=1:protect_shadow_gap=0:intercept_tls_get_addr=0
 sanitize: export LSAN_OPTIONS = suppressions=$(abspath scripts/driver-leaks.txt):print_suppressions=0
 sanitize: export UBSAN_OPTIONS = exitcode=99:print_stacktrace=1
 sanitize:

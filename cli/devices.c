@@ -19,6 +19,7 @@ static json_t *device_json(const kiln_device_info *device) {
     FIELD(json_from_name, id);
     FIELD(json_from_name, name);
     FIELD(flag_json, software);
+    FIELD(flag_json, integrated);
     FIELD(number_json, cores_count);
     FIELD(number_json, core_frequency);
     FIELD(number_json, max_work_group_size);

@@ -26,6 +26,8 @@ typedef enum option_id {
     TRACE,
     JSON,
     DEVICE,
+    PREFERENCE,
+    FILTER,
     PRECISION,
     CACHE,
     TIER,
@@ -56,6 +58,8 @@ static const struct {
     [TRACE] = {"--trace", "FILE.json", TAKES_TRACE, "write a trace that Perfetto opens"},
     [JSON] = {"--json", NULL, TAKES_JSON, "print JSON"},
     [DEVICE] = {"--device", "ID", TAKES_DEVICE, "auto (the default), or an id that 'kiln devices' lists"},
+    [PREFERENCE] = {"--preference", "P", TAKES_DEVICE, "high-performance (the default) or minimum-power"},
+    [FILTER] = {"--filter", "F", TAKES_DEVICE, "which devices will do: any (the default), gpu or npu"},
     [PRECISION] = {"--precision", "P", TAKES_DEVICE, "model (the default), tf32, fp16 or bf16"},
     [CACHE] = {"--cache", "DIR", TAKES_DEVICE, "where compiled kernels are kept; also set by KILN_CACHE"},
     [TIER] = {"--tier", "T", TAKES_DEVICE, "matrix instructions: best (the default), mma or portable"},
@@ -70,6 +74,10 @@ static const char *const precisions[] = {[KILN_PRECISION_MODEL] = "model",
                                          [KILN_PRECISION_FP16] = "fp16",
                                          [KILN_PRECISION_BF16] = "bf16",
                                          NULL};
+static const char *const preferences[] = {
+    [KILN_PREFER_HIGH_PERFORMANCE] = "high-performance", [KILN_PREFER_MINIMUM_POWER] = "minimum-power", NULL};
+static const char *const filters[] = {
+    [KILN_FILTER_ANY] = "any", [KILN_FILTER_GPU] = "gpu", [KILN_FILTER_NPU] = "npu", NULL};
 static const char *const tiers[] = {
     [KILN_TIER_BEST] = "best", [KILN_TIER_MMA] = "mma", [KILN_TIER_PORTABLE] = "portable", NULL};
 
@@ -192,6 +200,16 @@ static bool apply(option_id id, const char *value, options *o) {
             return false;
         o->model.precision = (kiln_precision)choice;
         break;
+    case PREFERENCE:
+        if (!parse_choice(value, preferences, &choice))
+            return false;
+        o->engine.preference = (kiln_preference)choice;
+        return true;
+    case FILTER:
+        if (!parse_choice(value, filters, &choice))
+            return false;
+        o->engine.filter = (kiln_filter)choice;
+        return true;
     case TIER:
         if (!parse_choice(value, tiers, &choice))
             return false;

@@ -91,6 +91,13 @@ if(NOT TARGET opencl_headers)
     use_fetched(opencl_headers .)
 endif()
 
+use_installed(vulkan_headers vulkan/vulkan_core.h)
+if(NOT TARGET vulkan_headers)
+    fetch(vulkan_headers https://github.com/KhronosGroup/Vulkan-Headers/archive/refs/tags/v1.3.275.tar.gz
+          7161da645dbd33fd4ea61eec08e0d77389a640010acbf4afc00234f84df9b314)
+    use_fetched(vulkan_headers include)
+endif()
+
 use_installed(jansson jansson.h jansson)
 if(NOT TARGET jansson)
     fetch(jansson https://github.com/akheron/jansson/archive/refs/tags/v2.14.tar.gz
@@ -130,7 +137,7 @@ endif()
 
 function(report_dependencies)
     note_dependency("in " "ONNX's schema" "the onnx package, in ${KILN_VENV}")
-    note_dependency(out "CUDA, NVRTC, OpenCL, OpenBLAS" "not linked, but looked for at run time")
+    note_dependency(out "CUDA, NVRTC, Vulkan, shaderc, OpenCL, EGL, OpenBLAS" "not linked, but looked for at run time")
     get_property(notes GLOBAL PROPERTY dependency_notes)
     list(JOIN notes "\n" lines)
     message(STATUS "Dependencies:\n${lines}")

@@ -7,17 +7,19 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from library import Session
+from graphs import TEST_ALL
+from library import Session, setting_for
 
 BUILD = Path(os.environ.get("KILN_BUILD", Path(__file__).parent.parent / "build"))
 
 
 @functools.cache
-def present_apis():
+def is_present(api):
+    environment = {**os.environ, **setting_for(BUILD, api)[1]}
     listing = subprocess.run(
-        [BUILD / "kiln", "devices", "--json"], capture_output=True, text=True, check=True
+        [BUILD / "kiln", "devices", "--json"], capture_output=True, text=True, check=True, env=environment
     )
-    return {entry["id"].split(":")[0] for entry in json.loads(listing.stdout)}
+    return any(entry["id"].split(":")[0] == api for entry in json.loads(listing.stdout))
 
 
 @pytest.fixture(scope="session")
@@ -31,12 +33,12 @@ def cache(tmp_path_factory):
 
 
 def command_line(arguments, cache, variables=None):
-    """Keywords for subprocess. The device "emulated" is `cuda` on the stand-in driver of tests/emulator."""
-    words = [str(argument) for argument in arguments]
+    """Keywords for subprocess."""
+    settings = [setting_for(BUILD, str(argument)) for argument in arguments]
+    words = [word for word, _ in settings]
     environment = {**os.environ, "KILN_CACHE": str(cache)}
-    if "emulated" in words:
-        words[words.index("emulated")] = "cuda"
-        environment["LD_LIBRARY_PATH"] = str(BUILD / "emulator")
+    for _, more in settings:
+        environment.update(more)
     environment.update(variables or {})
     return {"args": [BUILD / "kiln", *words], "env": environment, "text": True, "errors": "replace"}
 
@@ -57,17 +59,21 @@ def require(name):
     if name == "emulated":
         if not (BUILD / "emulator" / "libcuda.so.1").exists():
             pytest.skip("the CUDA emulator was not built")
-    elif name not in present_apis():
+    elif not is_present(name):
         pytest.skip(f"there is no {name} device")
     return name
 
 
-@pytest.fixture(params=["cpu", "opencl", "cuda"])
+# `make test` gives these only the suites that name them.
+SHADER_DEVICES = ["vulkan", "opengl"] * TEST_ALL
+
+
+@pytest.fixture(params=["cpu", "opencl", "cuda", *SHADER_DEVICES])
 def device(request):
     return require(request.param)
 
 
-@pytest.fixture(params=["cpu", "opencl", "emulated", "cuda"])
+@pytest.fixture(params=["cpu", "opencl", "emulated", "cuda", *SHADER_DEVICES])
 def any_device(request):
     """The emulator is too slow for whole models, but runs single kernels."""
     return require(request.param)

@@ -3,12 +3,37 @@
 import os
 import struct
 import subprocess
+from pathlib import Path
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 PRECISIONS = ["model", "tf32", "fp16", "bf16"]
 TIERS = ["best", "mma", "portable"]
+
+
+def mesa_variables(folder):
+    """A finding of the validation layer ends the process."""
+    return {
+        "LD_LIBRARY_PATH": str(folder / "lib"),
+        "VK_DRIVER_FILES": os.pathsep.join(map(str, folder.glob("share/vulkan/icd.d/*.json"))),
+        "__EGL_VENDOR_LIBRARY_DIRS": str(folder / "share/glvnd/egl_vendor.d"),
+        "VK_LAYER_PATH": str(folder / "share/vulkan/explicit_layer.d"),
+        "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+        "VK_LAYER_VALIDATE_SYNC": "1",
+        "VK_LAYER_DEBUG_ACTION": "VK_DBG_LAYER_ACTION_LOG_MSG,VK_DBG_LAYER_ACTION_BREAK",
+    }
+
+
+def setting_for(build, device):
+    """The id and the variables for a device. "emulated" is `cuda` on the stand-in driver of tests/emulator.
+
+    `vulkan` and `opengl` are those of the Mesa in KILN_TEST_MESA, if there is one.
+    """
+    mesa = Path(os.environ.get("KILN_TEST_MESA") or "/nowhere")
+    if device == "emulated":
+        return "cuda", {"LD_LIBRARY_PATH": str(build / "emulator")}
+    return device, mesa_variables(mesa) if device in ("vulkan", "opengl") and mesa.is_dir() else {}
 
 
 class KilnError(Exception):
@@ -37,9 +62,8 @@ def encoded(value):
 
 class Session:
     def __init__(self, build, path, device, precision, cache, tier="best", fixed_shapes=False, repeats=0):
-        environment = dict(os.environ)
-        if device == "emulated":
-            device, environment["LD_LIBRARY_PATH"] = "cuda", str(build / "emulator")
+        device, variables = setting_for(build, device)
+        environment = {**os.environ, **variables}
         arguments = [path, device, PRECISIONS.index(precision), cache, TIERS.index(tier), int(fixed_shapes)]
         arguments += [repeats] if repeats else []
         self.process = subprocess.Popen(

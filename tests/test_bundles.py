@@ -63,7 +63,7 @@ def found_all(done):
     return done.returncode == 0 and counts and all(a == b for a, b in counts) and not compiled
 
 
-@pytest.mark.parametrize("device", ["opencl", "emulated", "cuda"])
+@pytest.mark.parametrize("device", ["opencl", "vulkan", "emulated", "cuda"])
 def test_every_program_in_the_range_is_there(bundled, device):
     b = bundled(device)
     assert "Shapes: 240," in b.made

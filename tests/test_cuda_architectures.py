@@ -44,5 +44,5 @@ def test_kernels_compile(tmp_path, architecture, model, precision, templates):
     assert done.returncode == 0, done.stderr
     cubins = list((tmp_path / "cubins").iterdir())
     assert all(cubin.read_bytes().startswith(b"\x7fELF") for cubin in cubins)
-    products = templates if architecture >= 80 else {"tiled"}
+    products = templates if architecture >= 80 else templates - {"gemm"} | {"tiled"}
     assert {cubin.name.split("_")[0] for cubin in cubins} - {"map"} == {"fold", *products}

@@ -11,6 +11,7 @@
 
 #include "device/cuda/compiler.h"
 #include "device/opencl/program.h"
+#include "device/shaders.h"
 #include "scratch.h"
 
 #define OK(call) assert_string_equal((call) == KILN_OK ? "" : kiln_error_message(), "")
@@ -57,6 +58,27 @@ static const kernel halves = KERNEL(halves, 1, 2, true,
                                     "(SLOT(to), WIDE a, WIDE b) { START; if (i < 4) AT(to, i) = "
                                     "(unsigned)((i < 2 ? a : b) >> (i % 2 * 32)); }");
 static const kernel broken = KERNEL(broken, 1, 0, false, "(SLOT(to)) { START; AT(to, i) = no_such_name; }");
+/* The same three in GLSL. */
+#define SHADER(count, text)                                                                                  \
+    "#version 430\n"                                                                                         \
+    "layout(local_size_x = 64) in;\n"                                                                        \
+    "layout(std430, binding = 0) buffer first { uint to[]; };\n"                                             \
+    "#ifdef VULKAN\n"                                                                                        \
+    "layout(push_constant) uniform pushed { int parameters[" #count "]; };\n"                                \
+    "#else\n"                                                                                                \
+    "uniform int parameters[" #count "];\n"                                                                  \
+    "#endif\n"                                                                                               \
+    "#define i (parameters[0] * 64 + int(gl_GlobalInvocationID.x))\n" text
+
+static const char *shader_of(const kernel *k) {
+    if (k->source == affine.source)
+        return SHADER(4, "layout(std430, binding = 1) buffer second { uint from[]; };\n"
+                         "void main() { if (i < parameters[1]) to[i] = from[parameters[1] - 1 - i] * "
+                         "parameters[2] + parameters[3]; }");
+    return k->source == halves.source ? SHADER(5, "void main() { if (i < 4) to[i] = parameters[1 + i]; }")
+                                      : SHADER(1, "void main() { to[i] = no_such_name; }");
+}
+
 /* CUDA only: fills all of its shared memory, and tells the size of its cluster. */
 static const kernel greedy =
     KERNEL(greedy, 1, 1, false,
@@ -134,7 +156,10 @@ static void skip_because(const char *what, const char *why) {
 
 static void check_listed(void *a) {
     device_infos infos = {0};
-    arena_check(a, (strcmp(api_under_test, "cuda") ? &opencl_api : &cuda_api)->list(a, &infos));
+    const device_api *const apis[] = {&cuda_api, &vulkan_api, &opencl_api, &opengl_api};
+    for (int i = 0; i < COUNT(apis); i++)
+        if (!strcmp(api_under_test, apis[i]->name))
+            arena_check(a, apis[i]->list(a, &infos));
 }
 
 /* Skips only where there is no device: one that is listed must open. The first buffer holds 0, 1, 2... */
@@ -156,10 +181,16 @@ static device *open_device(void) {
     return d;
 }
 
+static bool runs_shaders(void) {
+    return t.device->target.binding_bytes;
+}
+
 static kiln_status build_pair(kernel first, kernel second) {
     unbuild_all();
     t.kernels[0] = first;
     t.kernels[1] = second;
+    for (int i = 0; i < COUNT(t.kernels) && runs_shaders(); i++)
+        t.kernels[i].source = shader_of(&t.kernels[i]);
     *t.log = 0;
     return t.device->api->build(t.device, (kernel *[]){&t.kernels[0], &t.kernels[1]}, 2);
 }
@@ -193,11 +224,13 @@ static void describes_itself(void **state) {
     device *d = open_device();
     assert_contains(d->info.id, api_under_test);
     assert_true(*d->info.name);
-    assert_true(d->info.cores_count > 0);
-    assert_int_equal(d->target.cores, d->info.cores_count);
+    assert_true(d->target.cores > 0);
+    assert_true(d->target.cores == d->info.cores_count ||
+                (runs_shaders() && d->info.cores_count == KILN_UNKNOWN));
     assert_in_range(d->target.max_threads, THREADS, d->info.max_work_group_size);
     assert_in_range(d->target.shared_bytes, 16 << 10, d->info.max_local_mem_size);
-    assert_in_range(d->target.buffer_bytes, 128 << 20, d->info.max_global_mem_size);
+    assert_in_range(d->target.buffer_bytes, 128 << 20,
+                    (uint64_t)d->info.max_global_mem_size); /* or unknown */
     assert_in_range(d->target.max_cluster, 1, 8);
 }
 
@@ -231,16 +264,16 @@ static void too_large_a_buffer_is_out_of_memory(void **state) {
     (void)state;
     device *d = open_device();
     void *buffer = NULL;
-    assert_int_equal(d->api->allocate(d, 2 * (size_t)d->info.max_global_mem_size, &buffer),
+    assert_int_equal(d->api->allocate(d, 2 * (size_t)MAX(d->info.max_global_mem_size, INT32_MAX), &buffer),
                      KILN_ERROR_MEMORY);
     assert_int_equal(wait_for_fault(), 0);
 }
 
 static void assert_affine_works(void) {
-    dispatch work = {&t.kernels[0], 1, (binding[]){word_at(t.second, 1), word_at(t.first, 20)},
-                     (int64_t[]){3, -2, 100}};
+    dispatch work = {&t.kernels[0], 1, (binding[]){word_at(t.second, 64), word_at(t.first, 128)},
+                     (int64_t[]){3, -2, 316}};
     OK(t.device->api->launch(t.device, &work, 1));
-    assert_words(t.second, (uint32_t[]){0, 56, 58, 60, 0}, 5);
+    assert_words(word_at(t.second, 63), (uint32_t[]){0, 56, 58, 60, 0}, 5);
 }
 
 static void passes_offsets_and_narrow_sizes(void **state) {
@@ -293,6 +326,22 @@ static void runs_dispatches_in_order(void **state) {
     assert_chain_ran(2);
 }
 
+static void cuts_long_work_into_batches(void **state) {
+    (void)state;
+    device *d = open_and_build();
+    chain c;
+    chain_fill(&c);
+    for (int i = 0; i < STEPS; i++)
+        c.steps[i].effort = 1e11;
+    int batches = 1;
+    pacer pace = pacer_create(d, c.steps, STEPS);
+    for (piece p; pacer_next(&pace, &p);)
+        batches += p.starts_batch;
+    assert_in_range(batches, 2 * STEPS, GROUPS * STEPS);
+    OK(d->api->launch(d, c.steps, STEPS));
+    assert_chain_ran(1);
+}
+
 static void queued_work_outlives_its_kernel_and_buffer(void **state) {
     (void)state;
     device *d = open_and_build();
@@ -317,7 +366,8 @@ static void replays_a_recording(void **state) {
     void *recording = NULL;
     /* A failed recording must leave the queue fit for the next. */
     t.kernels[0].threads = 1 << 20;
-    assert_int_equal(d->api->record(d, c.steps, STEPS, &recording), KILN_ERROR_DEVICE);
+    if (!runs_shaders())
+        assert_int_equal(d->api->record(d, c.steps, STEPS, &recording), KILN_ERROR_DEVICE);
     t.kernels[0].threads = THREADS;
     OK(d->api->record(d, c.steps, STEPS, &recording));
     memset(&c, 0, sizeof c);
@@ -346,6 +396,8 @@ static void a_failed_build_names_the_kernel_and_sets_no_handle(void **state) {
     assert_contains(kiln_error_message(), "no_such_name");
     assert_true(!t.kernels[0].handle && !t.kernels[1].handle);
 
+    if (runs_shaders())
+        return; /* theirs are all called main */
     kernel misnamed = halves;
     misnamed.name = "misnamed";
     assert_int_equal(build_pair(affine, misnamed), KILN_ERROR_DEVICE);
@@ -446,9 +498,13 @@ static void each_listed_device_opens_by_its_id(void **state) {
     (void)state;
     kiln_device_list *list;
     OK(kiln_device_list_create(&list));
-    assert_true(list->count + list->note_count >= 4); /* each API has a device or a reason */
+    assert_true(list->count + list->note_count >= 6); /* each API has a device or a reason */
     for (size_t i = 0; i < list->count; i++) {
-        OK(device_open(list->devices[i].id, &t.services, &t.device));
+        if (device_open(list->devices[i].id, &t.services, &t.device) != KILN_OK) {
+            assert_true(list->devices[i].software); /* its driver may be too old, or lack a compiler */
+            assert_contains(kiln_error_message(), "install");
+            continue;
+        }
         assert_string_equal(t.device->info.id, list->devices[i].id);
         assert_string_equal(t.device->info.name, list->devices[i].name);
         close_device();
@@ -470,6 +526,21 @@ static void auto_takes_a_gpu_or_else_the_cpu(void **state) {
     assert_contains(t.advice, t.device->info.id);
     if (t.device->api != &cuda_api)
         assert_contains(t.advice, "cuda: ");
+}
+
+static void policies_narrow_the_choice(void **state) {
+    (void)state;
+    t.services.filter = KILN_FILTER_NPU;
+    assert_int_equal(device_open(NULL, &t.services, &t.device), KILN_ERROR_DEVICE);
+    assert_contains(kiln_error_message(), "NPU");
+    t.services.filter = KILN_FILTER_GPU;
+    assert_int_equal(device_open("cpu", &t.services, &t.device), KILN_ERROR_DEVICE);
+    assert_contains(kiln_error_message(), "asks for a GPU");
+    t.services.preference = KILN_PREFER_MINIMUM_POWER;
+    if (device_open(NULL, &t.services, &t.device) == KILN_OK)
+        assert_true(t.device->api != &cpu_api && !t.device->info.software);
+    else
+        assert_contains(kiln_error_message(), "auto found no device");
 }
 
 static void a_bad_id_lists_the_devices(void **state) {
@@ -494,11 +565,12 @@ static void a_bad_id_lists_the_devices(void **state) {
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
-int main(void) {
+/* With the name of an API, runs only its conformance tests: tests/test_shaders.py does, with a driver at
+ * hand. */
+int main(int argc, char **argv) {
     const struct CMUnitTest choosing[] = {
-        TEST(cpu_loads_no_gpu_driver),
-        TEST(each_listed_device_opens_by_its_id),
-        TEST(auto_takes_a_gpu_or_else_the_cpu),
+        TEST(cpu_loads_no_gpu_driver),          TEST(each_listed_device_opens_by_its_id),
+        TEST(auto_takes_a_gpu_or_else_the_cpu), TEST(policies_narrow_the_choice),
         TEST(a_bad_id_lists_the_devices),
     };
     const struct CMUnitTest conformance[] = {
@@ -509,6 +581,7 @@ int main(void) {
         TEST(passes_offsets_and_narrow_sizes),
         TEST(passes_wide_sizes),
         TEST(runs_dispatches_in_order),
+        TEST(cuts_long_work_into_batches),
         TEST(queued_work_outlives_its_kernel_and_buffer),
         TEST(replays_a_recording),
         TEST(reports_a_fault_once),
@@ -521,6 +594,9 @@ int main(void) {
         TEST(targets_follow_the_architecture),
         TEST(compiles_without_a_gpu),
     };
+    api_under_test = argv[argc - 1];
+    if (argc > 1)
+        return cmocka_run_group_tests_name(api_under_test, conformance, NULL, NULL) != 0;
     int failures = cmocka_run_group_tests(choosing, NULL, NULL);
     api_under_test = "opencl";
     failures += cmocka_run_group_tests_name("opencl", conformance, NULL, NULL);

@@ -40,19 +40,24 @@ CUDA_MODES = [FP16, BF16, HALF_FILE, Mode("fp16", "mma"), Mode("fp16", "portable
 MODES = {
     "cpu": [FLOAT32, HALF_FILE],
     "opencl": [FLOAT32, FP16, BF16, HALF_FILE],
+    "vulkan": [FP16, FLOAT32, Mode("fp16", "portable"), HALF_FILE],
+    "opengl": [FLOAT32, BF16],
     "emulated": CUDA_MODES,
     "cuda": CUDA_MODES,
 }
 
 
+SAMPLED = ["opencl", "vulkan", "opengl"]
+
+
 def on_each_device(cases, modes=None):
-    """Runs each case in the first `modes` of each device. OpenCL compiles slowly, so it gets a sample."""
+    """Runs each case in the first `modes` of each device. Those that compile slowly get a sample."""
     runs = []
     for device, every in MODES.items():
         tried = every[:modes]
         for number, (name, case) in enumerate(cases.items()):
-            sample = [] if number % 2 else [tried[number // 2 % len(tried)]]
-            for mode in tried if TEST_ALL or device != "opencl" else sample:
+            sample = [tried[number // 3 % len(tried)]] if device == SAMPLED[number % 3] else []
+            for mode in tried if TEST_ALL or device not in SAMPLED else sample:
                 runs.append(pytest.param(device, mode, case, id="-".join([device, *mode, name])))
     return pytest.mark.parametrize(("any_device", "mode", "case"), runs, indirect=["any_device"])
 

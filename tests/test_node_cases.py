@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import onnx
+import pytest
 from onnx import TensorProto
 
 CASES = Path(os.environ.get("KILN_NODE_CASES", Path(onnx.__file__).parent / "backend/test/data/node"))
@@ -40,6 +41,9 @@ def check(kiln, device, cases):
     return failures
 
 
+@pytest.mark.parametrize(
+    "any_device", ["cpu", "opencl", "vulkan", "opengl", "emulated", "cuda"], indirect=True
+)
 def test_node_cases(kiln, any_device):
     cases = [case for case in sorted(CASES.iterdir()) if not is_left_out(case)]
     known = known_failures()

@@ -330,6 +330,9 @@ def runs():
         ("cuda", "model", 20, 300),
         ("cuda", "fp16", 40, 600),
         ("cuda", "bf16", 10, 100),
+        ("vulkan", "model", 4, 200),
+        ("vulkan", "fp16", 6, 200),
+        ("opengl", "model", 4, 200),
     ]
     chosen, first = os.environ.get("KILN_TEST_SEEDS"), 0
     for device, precision, few, many in counts:

@@ -95,7 +95,8 @@ typedef struct kiln_shape {
 typedef struct kiln_device_info {
     char id[32]; /* as kiln_engine_options.device takes it: "cuda:0", "cpu" */
     char name[256];
-    bool software; /* emulates a GPU on the CPU, and so is never chosen by "auto" */
+    bool software;   /* emulates a GPU on the CPU, and so is never chosen by "auto" */
+    bool integrated; /* a GPU that shares the memory of the CPU */
     int64_t cores_count;
     int64_t core_frequency; /* MHz */
     int64_t max_work_group_size;
@@ -139,9 +140,24 @@ typedef enum kiln_tier {
     KILN_TIER_PORTABLE, /* no matrix units */
 } kiln_tier;
 
+/* Among the devices that `device` allows, where it names no index. */
+typedef enum kiln_preference {
+    KILN_PREFER_HIGH_PERFORMANCE,
+    KILN_PREFER_MINIMUM_POWER, /* an integrated GPU before a discrete one */
+} kiln_preference;
+
+typedef enum kiln_filter {
+    KILN_FILTER_ANY, /* "auto" takes the CPU if there is nothing else */
+    KILN_FILTER_GPU,
+    KILN_FILTER_NPU, /* none of Kiln's APIs offers one, so this is an error that says so */
+} kiln_filter;
+
 typedef struct kiln_engine_options {
-    /* "auto" (the default), "cuda", "opencl", "cpu" or "reference", with ":N" for an index. */
+    /* "auto" (the default), "cuda", "vulkan", "opencl", "opengl", "cpu" or "reference", with ":N" for an
+     * index. */
     const char *device;
+    kiln_preference preference;
+    kiln_filter filter;
     /* The folder for compiled kernels. The default is $KILN_CACHE, else "kiln" in the user's cache folder. */
     const char *cache;
     /* A folder that receives the source of each generated kernel. */

@@ -7,13 +7,12 @@
 #include "base/text.h"
 #include "device/cuda/gpu.h"
 #include "device/device.h"
-#include "device/opencl/discover.h"
+#include "device/shaders.h"
+#include "device/vulkan/spirv.h"
 
 typedef struct api_entry {
     const device_api *api;
     bool gpu;
-    /* Null if the API's devices compare by their cores alone. */
-    bool (*is_integrated)(int index);
     /* Null if a device always comes with its compiler. */
     kiln_status (*check_compiler)(int index);
 } api_entry;
@@ -21,7 +20,9 @@ typedef struct api_entry {
 /* In the order that "auto" tries them. */
 static const api_entry apis[] = {
     {.api = &cuda_api, .gpu = true, .check_compiler = cuda_check_compiler},
-    {.api = &opencl_api, .gpu = true, .is_integrated = opencl_is_integrated},
+    {.api = &vulkan_api, .gpu = true, .check_compiler = spirv_check_compiler},
+    {.api = &opencl_api, .gpu = true},
+    {.api = &opengl_api, .gpu = true},
     {.api = &cpu_api},
     {.api = &reference_api},
 };
@@ -97,7 +98,7 @@ void kiln_device_list_free(kiln_device_list *list) {
 /* ---- Opening ---- */
 
 /* In place of an index. */
-enum { PREFERRED = -1, PREFERRED_HARDWARE = -2 };
+enum { PREFERRED = -1, PREFERRED_HARDWARE = -2, PREFERRED_INTEGRATED = -3 };
 
 typedef struct request {
     arena arena;
@@ -107,20 +108,20 @@ typedef struct request {
 } request;
 
 /* Vendors count cores so differently that the kind of device says more. */
-static int kind_rank(const api_entry *entry, const kiln_device_info *infos, int index) {
-    if (infos[index].software)
-        return 0;
-    return entry->is_integrated && entry->is_integrated(index) ? 1 : 2;
+static int kind_rank(const request *r, const kiln_device_info *info) {
+    return info->software                                                               ? 0
+           : info->integrated == (r->services->preference == KILN_PREFER_MINIMUM_POWER) ? 2
+                                                                                        : 1;
 }
 
 static int64_t throughput(const kiln_device_info *info) {
     return MAX(info->cores_count, 1) * MAX(info->core_frequency, 1);
 }
 
-static int preferred_index(const api_entry *entry, device_infos infos) {
+static int preferred_index(const request *r, device_infos infos) {
     int best = 0;
     for (int i = 1; i < infos.count; i++) {
-        int lead = kind_rank(entry, infos.items, i) - kind_rank(entry, infos.items, best);
+        int lead = kind_rank(r, &infos.items[i]) - kind_rank(r, &infos.items[best]);
         if (lead > 0 || (lead == 0 && throughput(&infos.items[i]) > throughput(&infos.items[best])))
             best = i;
     }
@@ -130,36 +131,53 @@ static int preferred_index(const api_entry *entry, device_infos infos) {
 static kiln_status open_in(request *r, const api_entry *entry, int index) {
     device_infos infos = {0};
     TRY(entry->api->list(&r->arena, &infos));
-    int chosen = index < 0 ? preferred_index(entry, infos) : index;
+    int chosen = index < 0 ? preferred_index(r, infos) : index;
     if (chosen >= infos.count)
         return fail(KILN_ERROR_DEVICE, "%s has %d device%s, numbered from 0", entry->api->name, infos.count,
                     infos.count == 1 ? "" : "s");
+    if (r->services->filter == KILN_FILTER_NPU)
+        return fail(KILN_ERROR_DEVICE, "the filter asks for an NPU, and none of Kiln's APIs offers one");
+    if (r->services->filter == KILN_FILTER_GPU && (!entry->gpu || infos.items[chosen].software))
+        return fail(KILN_ERROR_DEVICE, "the filter asks for a GPU, and %s is none", infos.items[chosen].id);
+    if (index == PREFERRED_INTEGRATED && !infos.items[chosen].integrated)
+        return fail(KILN_ERROR_DEVICE, "it has no integrated GPU");
     if (index == PREFERRED_HARDWARE && infos.items[chosen].software)
         return fail(KILN_ERROR_DEVICE, "its devices are software; install a GPU's driver");
     if (entry->check_compiler && !r->services->bundled) {
         /* A device that was asked for by name may yet be given bundles. */
         kiln_status status = entry->check_compiler(chosen);
-        if (status != KILN_OK && index == PREFERRED_HARDWARE)
+        if (status != KILN_OK && index < PREFERRED)
             return status;
     }
     device *d = NULL;
     TRY(entry->api->open(chosen, r->services, &d));
     d->api = entry->api;
-    d->services = r->services;
+    device_services quiet = *r->services;
+    quiet.log = NULL;
+    d->services = &quiet;
     d->info = infos.items[chosen];
-    r->opened = d;
-    return KILN_OK;
+    kiln_status status = d->info.software && d->target.binding_bytes ? probe_loops(d) : KILN_OK;
+    d->services = r->services;
+    if (status == KILN_OK)
+        r->opened = d;
+    else
+        d->api->close(d);
+    return status;
 }
 
 static void open_auto(request *r) {
     text passed_over = {.arena = &r->arena};
-    for (const api_entry *entry = apis;; entry++) {
+    /* The first API may see only the discrete GPU. */
+    for (const api_entry *entry = apis;
+         r->services->preference == KILN_PREFER_MINIMUM_POWER && entry->gpu && !r->opened; entry++)
+        open_in(r, entry, PREFERRED_INTEGRATED);
+    for (const api_entry *entry = apis; !r->opened; entry++) {
         kiln_status status = open_in(r, entry, entry->gpu ? PREFERRED_HARDWARE : PREFERRED);
-        if (status == KILN_OK)
-            break;
-        if (!entry->gpu)
-            arena_check(&r->arena, status);
-        text_add(&passed_over, " %s.", failure_note(&r->arena, entry->api));
+        if (status != KILN_OK && !entry->gpu)
+            arena_fail(&r->arena, status, "auto found no device: %s.%s", kiln_error_message(),
+                       text_string(&passed_over));
+        if (status != KILN_OK)
+            text_add(&passed_over, " %s.", failure_note(&r->arena, entry->api));
     }
     device_log(r->services, KILN_LOG_ADVICE, "auto took %s (%s)%s%s", r->opened->info.id,
                r->opened->info.name,

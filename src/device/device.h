@@ -13,7 +13,8 @@
  *
  * Its parameters are `map_count` tensor maps, `slot_count` buffers, then `size_count` integers of 32 bits, or
  * 64 if `wide`. In CUDA a buffer is a pointer; in OpenCL it is a cl_mem followed by a cl_ulong offset in
- * bytes. */
+ * bytes. A shader's entry point is `main`, its buffers are bindings from 0, and its integers follow one more:
+ * the number of the launch's first work group. */
 typedef struct kernel {
     const char *name;
     const char *source;
@@ -53,6 +54,8 @@ typedef struct dispatch {
     const binding *bindings;
     const int64_t *sizes;
     const tensor_map *maps;
+    double effort;    /* about as many multiplications as would take as long */
+    bool independent; /* of the one before, which itself is not */
 } dispatch;
 
 /* What an engine lends to its device. */
@@ -60,6 +63,8 @@ typedef struct device_services {
     pool *pool;
     const char *cache; /* the folder for compiled kernels, or null */
     kiln_tier tier;
+    kiln_preference preference;
+    kiln_filter filter;
     bool bundled; /* a compiler may never be needed */
     void (*log)(void *log_data, kiln_log_level level, const char *line);
     void *log_data;
@@ -130,7 +135,7 @@ struct device_api {
     kiln_status (*wait)(device *d, uint32_t *fault);
 };
 
-extern const device_api cuda_api, opencl_api, cpu_api, reference_api;
+extern const device_api cuda_api, vulkan_api, opencl_api, opengl_api, cpu_api, reference_api;
 
 /* Opens the device that `id` names, as kiln_engine_options.device does; null is "auto". `services` must
  * outlive it. */

@@ -174,7 +174,7 @@ static bool can_take(fuser *f, group *gr, const node *n, bool only_reader) {
     int all, own = loads_of(f, n).count;
     exprs loads = loads_in(gr, n, &all);
     if (all + own * loads.count > MAX_GROUP_LOADS || belongs_to_product(f, n, gr) ||
-        grows_too_much(f, gr, n, loads))
+        grows_too_much(f, gr, n, loads) || exceeds_slots(f, gr, NULL, n))
         return false;
     if (n->kind == NODE_MAP && own <= MAX_MOVED_LOADS && only_moves(n->body)) {
         /* Matrix units copy their operands straight from memory. */

@@ -1,7 +1,15 @@
 /* Finds softmax(score(Q K)) V among the primitives, however the file spelled it. */
 #include "fuse/internal.h"
 
-enum { MAX_HEAD = 256, MAX_FLOAT32_HEAD = 192, MAX_ODD_HEAD = 64, MAX_SCORE_STEPS = 16 };
+enum {
+    MAX_HEAD = 256,
+    MAX_FLOAT32_HEAD = 192,
+    MAX_PORTABLE_HEAD = 128,
+    MAX_ODD_HEAD = 64,
+    MAX_SCORE_STEPS = 16
+};
+
+enum { LEAST_SHARED_BYTES = 32 << 10 };
 
 typedef struct matcher {
     fuser *f;
@@ -106,9 +114,10 @@ static bool is_head_size(graph *g, const axes *a) {
 
 /* Few work groups share an attention, so long rows that cannot be copied in runs are left to plain products.
  */
-static bool suits_kernel(const group *gr) {
+static bool suits_kernel(const group *gr, const target *t) {
     int64_t head = ex_extent(gr->inner.at[0])->value.i, value = ex_extent(gr->columns.at[0])->value.i;
     int64_t most = head % OPERAND_RUN || value % OPERAND_RUN ? MAX_ODD_HEAD
+                   : !t->has_mma                             ? MAX_PORTABLE_HEAD
                    : gr->operands == KILN_FLOAT32            ? MAX_FLOAT32_HEAD
                                                              : MAX_HEAD;
     return matrix_units_take(gr->operands) && MAX(head, value) <= most;
@@ -144,11 +153,13 @@ static bool match(fuser *f, group *gr) {
     gr->rows.rank = 0;
     for (int d = 0; d < rows.rank; d++)
         shape_add(gr->b->variables & ex_bit(rows.at[d]) ? &gr->batch : &gr->rows, rows.at[d]);
-    return !(gr->a->variables & axes_bits(&gr->keys)) && suits_kernel(gr) &&
+    return !(gr->a->variables & axes_bits(&gr->keys)) && suits_kernel(gr, f->options.target) &&
            gr->operands == operand_type(f, gr->a, gr->v);
 }
 
 group *match_attention(fuser *f, const node *n) {
-    group *gr = f->options.target->has_mma ? group_of_product(f, n) : NULL;
+    const target *t = f->options.target;
+    group *gr =
+        t->dialect != DIALECT_HOST && t->shared_bytes >= LEAST_SHARED_BYTES ? group_of_product(f, n) : NULL;
     return gr && n->body->type == T_F32 && match(f, gr) ? gr : NULL;
 }

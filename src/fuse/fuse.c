@@ -1,6 +1,8 @@
 /* Runs the passes, then turns loads of nodes into reads of slots. */
 #include "fuse/internal.h"
 
+enum { SPARE_SLOTS = 2 }; /* for the fault word, and for a tensor that spills */
+
 work *work_of(fuser *f, const node *n) {
     work *w = table_get(&f->works, n);
     if (w)
@@ -26,6 +28,24 @@ bool is_given(const fuser *f, const node *n) {
 
 int64_t element_count(const node *n) {
     return graph_hint(shape_count(n->graph, &n->shape));
+}
+
+bool exceeds_slots(fuser *f, const group *gr, const group *other, const node *n) {
+    if (!f->options.target->max_slots)
+        return false;
+    exprs loads = group_collect(gr, OP_LOAD), more = other ? group_collect(other, OP_LOAD) : (exprs){0};
+    if (n)
+        node_collect_loads(n, &more);
+    EACH (load, more)
+        PUSH(f->arena, loads, *load);
+    /* Packing may give each load of a constant a tensor of its own. */
+    int count = gr->stores.count + (other ? other->stores.count : 0) + SPARE_SLOTS;
+    table seen = {.arena = f->arena};
+    EACH (load, loads) {
+        count += (*load)->node->constant || !table_get(&seen, (*load)->node);
+        table_set(&seen, (*load)->node, gr);
+    }
+    return count > f->options.target->max_slots;
 }
 
 void add_origin(group *gr, const char *origin) {
@@ -180,6 +200,7 @@ fusion fuse(graph *g, const node *const *outputs, int count, const fuse_options 
         numbered_buffer(&f, copies[i]);
     }
     absorb_nodes(&f, copies, count);
+    split_wide_maps(&f);
     if (!options->target->unfused) {
         hoist_branches(&f);
         merge_epilogues(&f);

@@ -38,6 +38,8 @@ bool is_given(const fuser *f, const node *n);
 /* True for a map that could be the epilogue of a product. */
 bool follows_product(fuser *f, const node *n);
 int64_t element_count(const node *n);
+/* True if a kernel could not bind all that these groups, or this node, read and write. Either may be null. */
+bool exceeds_slots(fuser *f, const group *gr, const group *other, const node *n);
 void add_origin(group *gr, const char *origin);
 void drop_null_groups(fuser *f);
 /* Null if the group does not store `n`. */
@@ -69,6 +71,7 @@ void merge_siblings(fuser *f);
 
 /* split.c */
 void split_long_folds(fuser *f);
+void split_wide_maps(fuser *f);
 
 /* layout.c */
 void note_operands(fuser *f);

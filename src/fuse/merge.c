@@ -136,7 +136,8 @@ static int join_latest(fuser *f, const group *map) {
         return -1;
     group *host = f->result.groups.items[latest];
     if (host->updates || host->stores.count >= MAX_STORES ||
-        group_collect(host, OP_LOAD).count + loads.count > MAX_MERGED_LOADS)
+        group_collect(host, OP_LOAD).count + loads.count > MAX_MERGED_LOADS ||
+        exceeds_slots(f, host, map, NULL))
         return -1;
     EACH (load, loads)
         if (work_of(f, (*load)->node)->producer == latest)

@@ -1,5 +1,8 @@
-/* A row is one work group's job, so a few long rows would leave most of the device idle. Such a fold is done
- * in two steps: many parts side by side, then the parts' results. */
+/* Cuts groups in two.
+ *
+ * A row is one work group's job, so a few long rows would leave most of the device idle. Such a fold is done
+ * in two steps: many parts side by side, then the parts' results. And a map may read more tensors than a
+ * kernel can bind. */
 #include "fuse/internal.h"
 
 enum { LONG_FOLD = 4096, ROWS_A_CORE = 16, SHORTEST_PART = 256, MOST_PARTS = 1024 };
@@ -70,6 +73,46 @@ void split_long_folds(fuser *f) {
             EACH (origin, gr->origins)
                 add_origin(first, *origin);
             PUSH(f->arena, done.groups, first);
+        }
+        PUSH(f->arena, done.groups, gr);
+    }
+    f->result.groups = done.groups;
+}
+
+typedef struct part_search {
+    int most_loads, best_loads;
+    expr best;
+} part_search;
+
+static expr note_part(expr part, void *data) {
+    part_search *s = data;
+    exprs loads = {0};
+    ex_collect(part, OP_LOAD, &loads);
+    if (loads.count > s->most_loads)
+        return NULL;
+    if (part->type != T_INDEX && loads.count > s->best_loads) {
+        s->best = part;
+        s->best_loads = loads.count;
+    }
+    return part;
+}
+
+void split_wide_maps(fuser *f) {
+    fusion done = {0};
+    EACH (each, f->result.groups) {
+        group *gr = *each;
+        while (gr->kind == GROUP_LOOP && !gr->inner.rank && !gr->updates &&
+               exceeds_slots(f, gr, NULL, NULL)) {
+            /* Loads carry their guards, so a part may be computed where it is not needed too. */
+            part_search s = {f->options.target->max_slots - 4, 1};
+            store *whole = gr->stores.items;
+            ex_rewrite(whole->value, note_part, &s);
+            if (!s.best)
+                break;
+            indices at = load_indices(whole->place);
+            const node *part = graph_map(arith_storage(s.best->type), whole->place->node->shape, s.best);
+            whole->value = ex_replace(whole->value, s.best, node_load(part, &at));
+            PUSH(f->arena, done.groups, group_of(f, part));
         }
         PUSH(f->arena, done.groups, gr);
     }

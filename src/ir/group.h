@@ -15,8 +15,8 @@ typedef enum group_kind {
      * columns, inner). The stores use it, and hold no fold. */
     GROUP_PRODUCT,
     /* With s = `score` over that same product of a(batch, rows, inner) and b(batch, keys, inner), OP_RESULT
-     * in the stores is the sum over `keys` of softmax(s) * v(batch, keys, columns). Made only for targets
-     * with has_mma. */
+     * in the stores is the sum over `keys` of softmax(s) * v(batch, keys, columns). Never made for the host.
+     */
     GROUP_ATTENTION,
 } group_kind;
 

@@ -19,15 +19,10 @@ typedef struct problem {
 } problem;
 
 static problem problem_of(group *gr, const target *t, int zoom) {
-    expr steering = steering_size(gr);
+    attention_sizes sizes = typical_attention(gr, zoom);
     code numbers = code_create(gr->graph);
-    problem p = {t, gr, collapse_roles(gr, &numbers)};
-    expr rows = role_size(p.roles.row), keys = role_size(p.roles.key), batch = role_size(p.roles.batch);
-    int64_t queries = steering ? typical_size(steering, zoom) : rows->value.i, guess = MIN(queries, 256);
-    p.keys_known = ex_is_constant(keys);
-    p.rows = ex_is_constant(rows) ? rows->value.i : ex_is_constant(batch) ? queries : guess;
-    p.keys = p.keys_known ? keys->value.i : MAX(p.rows, ex_is_constant(rows) ? 256 : 32);
-    p.batch = ceil_div(queries * batch->lo, p.rows);
+    problem p = {t, gr, collapse_roles(gr, &numbers), sizes.batch, sizes.rows, sizes.keys};
+    p.keys_known = ex_is_constant(role_size(p.roles.key));
     p.planes = (int)role_size(p.roles.plane)->lo;
     p.terms = p.planes * (p.planes + 1) / 2;
     return p;

@@ -61,6 +61,10 @@ void code_barrier(code *c) {
     code_add(c, (statement){.kind = S_BARRIER});
 }
 
+void code_matrix(code *c, matrix_step step) {
+    code_add(c, (statement){.kind = S_MATRIX, .matrix = COPY(c->graph->arena, matrix_step, &step, 1)});
+}
+
 int code_shared(code *c, kiln_type type, int count) {
     PUSH(c->graph->arena, c->shared, (shared_array){type, count});
     return -c->shared.count;

@@ -7,6 +7,23 @@
 
 enum { MAX_LANES = 8, MAX_ACCESS_BYTES = 16 };
 
+/* Something that a subgroup does with cooperative matrices, which are numbered as names are. */
+typedef struct matrix_step {
+    enum {
+        MATRIX_CLEAR,  /* declares sums */
+        MATRIX_LOAD_A, /* these three declare one, and read it from `place` */
+        MATRIX_LOAD_B,
+        MATRIX_LOAD_SUMS,
+        MATRIX_STORE,
+        MATRIX_MULTIPLY, /* adds the product of `a` and `b` */
+        MATRIX_SCALE,    /* by `a`, element by element */
+    } kind;
+    int matrix, a, b;
+    expr place; /* of the first element, in shared memory */
+    int pitch;  /* in elements, between rows or else between columns */
+    bool by_rows;
+} matrix_step;
+
 typedef struct statement {
     enum {
         S_DEFINE, /* `subject`, a variable, name or register, starts as `value` */
@@ -17,11 +34,13 @@ typedef struct statement {
         S_IF,     /* `value`, until S_END */
         S_END,
         S_BARRIER,
+        S_MATRIX,
         S_AWAIT, /* the last kernel has ended. Before this only constants are read, and nothing is written */
     } kind;
     expr subject, value;
     const expr *values;
     int step, unroll;
+    const matrix_step *matrix;
 } statement;
 
 typedef struct shared_array {
@@ -54,6 +73,7 @@ expr code_loop(code *c, expr start, expr extent, int step, int unroll);
 void code_if(code *c, expr condition);
 void code_end(code *c);
 void code_barrier(code *c);
+void code_matrix(code *c, matrix_step step);
 /* Returns its slot. */
 int code_shared(code *c, kiln_type type, int count);
 /* True for a read that may come before the wait for the last kernel. */

@@ -7,12 +7,12 @@
 
 typedef struct dialect {
     const char *preamble;
+    const char *file_suffix;
+    bool shader; /* see shader.h. What follows is for the others */
     /* In these, $t is an element type and $n the slot's name. */
     const char *constant_parameter, *parameter;
     const char *slot_setup; /* at the top of the kernel */
     const char *suffix_64;  /* of a 64-bit literal */
-    /* Quicker formulas, off by up to 1e-6, for results that are rounded to 16 bits. */
-    const char *relaxed[SCALAR_OP_COUNT];
 } dialect;
 
 const dialect *dialect_of(const target *t);

@@ -3,10 +3,15 @@
 #include <stdlib.h>
 
 #include "kernel/schedule.h"
+#include "kernel/shader.h"
+
+extern const char template_quick[];
 
 enum { CLASS_RATIO = 1 << ZOOMS, FIRST_CLASS = 64, LAST_CLASS = 4096 };
 enum { RESERVED_BYTES = 1024 }; /* of shared memory, which the driver keeps for each work group */
-enum { LEAST_THREADS = 384 };   /* that a multiprocessor's registers must have room for */
+enum { NEAR_ELEMENTS = 4 };
+enum { LOOP_EFFORT = 32 };    /* for each turn, which waits for memory */
+enum { LEAST_THREADS = 384 }; /* that a multiprocessor's registers must have room for */
 
 expr steering_size(const group *gr) {
     graph *g = gr->graph;
@@ -26,6 +31,30 @@ int64_t typical_size(expr size, int zoom) {
     while (limit <= LAST_CLASS && !graph_decide(ex_le(size, ex_index(size->graph, limit))))
         limit *= CLASS_RATIO;
     return MAX(limit >> zoom, size->lo);
+}
+
+attention_sizes typical_attention(const group *gr, int zoom) {
+    graph *g = gr->graph;
+    expr steering = steering_size(gr), rows = axes_count(g, &gr->rows), keys = axes_count(g, &gr->keys),
+         batch = axes_count(g, &gr->batch);
+    int64_t queries = steering ? typical_size(steering, zoom) : rows->value.i;
+    attention_sizes sizes = {.rows = ex_is_constant(rows)    ? rows->value.i
+                                     : ex_is_constant(batch) ? queries
+                                                             : MIN(queries, 256)};
+    sizes.keys = ex_is_constant(keys) ? keys->value.i : MAX(sizes.rows, ex_is_constant(rows) ? 256 : 32);
+    sizes.batch = ceil_div(queries * batch->lo, sizes.rows);
+    return sizes;
+}
+
+bool neighbours_are_near(expr operand, expr variable) {
+    exprs reads = {0};
+    ex_collect(operand, OP_READ, &reads);
+    expr index = reads.count ? reads.items[0]->args[1] : NULL;
+    if (!index || (index->has & (HAS_LOAD | HAS_DATA | HAS_CHECK)) || variable->op != OP_VARIABLE)
+        return false;
+    int64_t at[MAX_VARIABLES] = {0}, first = ex_evaluate(index, index->graph->hints.items, at).i;
+    at[variable->value.i] = 1;
+    return llabs(ex_evaluate(index, index->graph->hints.items, at).i - first) <= NEAR_ELEMENTS;
 }
 
 bool leaves_room(size_t shared_bytes, const target *t) {
@@ -74,7 +103,7 @@ generated assemble_kernel(const printer *p, const char *kind, const char *settin
     if (overlaps)
         settings =
             arena_format(a, "#define OVERLAPS 1\n#define INDEPENDENT %d\n%s", p->independent, settings);
-    const char *preamble = dialect_of(p->target)->preamble;
+    const char *preamble = arena_format(a, "%s%s", dialect_of(p->target)->preamble, template_quick);
     uint64_t hash = hash_mix(hash_mix(hash_string(settings), hash_string(preamble)), hash_string(body));
     const char *name = arena_format(a, "%s_%016" PRIx64, kind, hash);
     return (generated){
@@ -82,7 +111,7 @@ generated assemble_kernel(const printer *p, const char *kind, const char *settin
                    .source = arena_format(a, "%s%s\n#define KERNEL_NAME %s\n%s#undef KERNEL_NAME\n", settings,
                                           preamble, name, body),
                    .map_count = p->map_count,
-                   .slot_count = p->group->slots.count + p->faults + overlaps,
+                   .slot_count = p->group->slots.count + p->faults + p->spills.count + overlaps,
                    .size_count = p->sizes.count + overlaps,
                    .wide = p->wide,
                    .cluster = 1},
@@ -90,20 +119,38 @@ generated assemble_kernel(const printer *p, const char *kind, const char *settin
         .sizes = p->sizes,
         .maps = COPY(a, map_form, p->maps, p->map_count),
         .faults = p->faults,
+        .spills = p->spills,
     };
+}
+
+static void print_body(printer *p, const code *c, const char *first_line) {
+    p->depth = 1;
+    print_line(p, "%s", first_line);
+    print_code(p, c);
 }
 
 generated finish_kernel(printer *p, const char *kind, code *c, const expr ids[2]) {
     int threads = (int)role_size(ids[1])->value.i;
     if (p->target->overlaps)
         code_fetch_constants_early(c, p->group);
-    p->depth = 1;
-    print_line(p, "position i0 = GROUP_ID, i1 = THREAD_ID;");
-    print_code(p, c);
-    const char *body = arena_format(p->out.arena, "KERNEL(%d, %d) KERNEL_NAME(%s) {\n    %s\n%s%s}\n",
-                                    threads, MAX(1, LEAST_THREADS / threads), print_kernel_parameters(p),
-                                    print_index_types(p), print_slot_setup(p), text_string(&p->out));
-    generated made = assemble_kernel(p, kind, "", body);
+    printer unused = *p;
+    print_body(p, c, "position i0 = GROUP_ID, i1 = THREAD_ID;");
+    if (is_shader(p) && p->wide) {
+        *p = unused;
+        p->wide = p->pairs = true;
+        print_body(p, c, "i64 i0 = i64(GROUP_ID, 0), i1 = i64(THREAD_ID, 0);");
+    }
+    const char *lines = text_string(&p->out), *settings = "", *body;
+    if (is_shader(p)) {
+        const char *declarations = shader_declarations(p, c);
+        settings = shader_settings(p);
+        body = FORMAT(p, "%s\n%s\nKERNEL(%d) {\n%s}\n", shader_library(p), declarations, threads, lines);
+    } else {
+        body = FORMAT(p, "KERNEL(%d, %d) KERNEL_NAME(%s) {\n    %s\n%s%s}\n", threads,
+                      MAX(1, LEAST_THREADS / threads), print_kernel_parameters(p), print_index_types(p),
+                      print_slot_setup(p), lines);
+    }
+    generated made = assemble_kernel(p, kind, settings, body);
     made.kernel.threads = threads;
     made.groups = role_size(ids[0]);
     return made;
@@ -121,7 +168,7 @@ candidates list_schedules(const group *gr, const target *t, int zoom) {
     if (gr->kind == GROUP_LOOP)
         list_loops(copy, t, &list);
     else if (gr->kind == GROUP_ATTENTION)
-        list_attentions(copy, t, zoom, &list);
+        (t->has_mma ? list_attentions : list_tiled_attentions)(copy, t, zoom, &list);
     else if (t->has_mma && matrix_units_take(gr->operands))
         list_gemms(copy, t, zoom, &list);
     else
@@ -132,12 +179,23 @@ candidates list_schedules(const group *gr, const target *t, int zoom) {
     return list;
 }
 
+static expr effort_of(const group *gr) {
+    graph *g = gr->graph;
+    expr rows = ex_mul(axes_count(g, &gr->batch), axes_count(g, &gr->rows)),
+         inner = axes_count(g, &gr->inner), columns = axes_count(g, &gr->columns);
+    if (gr->kind == GROUP_ATTENTION)
+        return ex_mul(ex_mul(rows, axes_count(g, &gr->keys)), ex_add(inner, columns));
+    return ex_mul(ex_mul(rows, inner), gr->kind == GROUP_LOOP ? ex_index(g, LOOP_EFFORT) : columns);
+}
+
 generated generate_kernel(const group *gr, const target *t, const schedule *s, bool independent) {
     group *copy = group_clone(gr);
     printer p = printer_create(copy, t, independent);
-    if (gr->kind == GROUP_LOOP)
-        return generate_loop(copy, &p, s);
-    if (gr->kind == GROUP_ATTENTION)
-        return generate_attention(copy, &p, s);
-    return s->form == FORM_PORTABLE ? generate_tiled(copy, &p, s) : generate_gemm(copy, &p, s);
+    bool portable = s->form == FORM_PORTABLE || s->form == FORM_MATRICES;
+    generated made = gr->kind == GROUP_LOOP ? generate_loop(copy, &p, s)
+                     : gr->kind == GROUP_ATTENTION
+                         ? (portable ? generate_tiled_attention : generate_attention)(copy, &p, s)
+                         : (portable ? generate_tiled : generate_gemm)(copy, &p, s);
+    made.effort = effort_of(gr);
+    return made;
 }

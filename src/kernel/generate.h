@@ -7,7 +7,7 @@
 /* Plain data, compared by its bytes. Each generator says what it makes of the numbers; those it has no use
  * for are 0. */
 typedef struct schedule {
-    enum { FORM_PORTABLE, FORM_MMA, FORM_WGMMA, FORM_STREAM } form;
+    enum { FORM_PORTABLE, FORM_MMA, FORM_WGMMA, FORM_STREAM, FORM_MATRICES } form;
     int rows, columns; /* of a work group's tile */
     int warps_m, warps_n, warps_k;
     int split, stages, depth;
@@ -30,9 +30,17 @@ typedef struct map_form {
     expr offset, sizes[MAX_MAP_RANK], strides[MAX_MAP_RANK], last[2];
 } map_form;
 
-/* After the group's slots a kernel takes the device's fault word, if it `faults`. If the target overlaps
- * kernels, it takes one more buffer and one more size: each of its work groups brings that many bytes of the
- * buffer into the cache. */
+/* A further binding for a slot that is too large for one. */
+typedef struct spill {
+    int slot;
+    size_t offset;
+} spill;
+
+typedef LIST(spill) spills;
+
+/* After the group's slots a kernel takes the device's fault word, if it `faults`, and then its spills. If the
+ * target overlaps kernels, it takes one more buffer and one more size: each of its work groups brings that
+ * many bytes of the buffer into the cache. */
 typedef struct generated {
     kernel kernel; /* equal work gives equal source, and a name that follows from the source */
     expr groups;   /* work groups to launch */
@@ -40,6 +48,8 @@ typedef struct generated {
     exprs sizes;   /* the values of its size parameters, which may use `step` */
     const map_form *maps;
     bool faults;
+    spills spills;
+    expr effort;         /* of one launch: about as many multiplications as would take as long */
     const char *summary; /* of the schedule */
 } generated;
 

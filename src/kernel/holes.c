@@ -1,11 +1,10 @@
 /* Fills the holes of the tensor-core templates: how operands are found, and what becomes of the result. */
-#include <stdlib.h>
 
 #include "kernel/schedule.h"
 
 extern const char template_mma[], template_hopper[];
 
-enum { LEAST_ROW_COST = 20, MOST_ROW_VALUES = 4, NEAR_ELEMENTS = 4 };
+enum { LEAST_ROW_COST = 20, MOST_ROW_VALUES = 4 };
 
 roles collapse_roles(group *gr, code *c) {
     roles r;
@@ -53,15 +52,7 @@ double operand_cost(const group *gr, expr operand, expr along) {
 
 bool lies_across(const group *gr, expr operand, expr across, expr along) {
     lanes l;
-    exprs reads = {0};
-    ex_collect(operand, OP_READ, &reads);
-    expr index = reads.count ? reads.items[0]->args[1] : NULL;
-    if (!index || (index->has & (HAS_LOAD | HAS_DATA | HAS_CHECK)) || across->op != OP_VARIABLE ||
-        is_copied(gr, operand, along, &l))
-        return false;
-    int64_t at[MAX_VARIABLES] = {0}, first = ex_evaluate(index, gr->graph->hints.items, at).i;
-    at[across->value.i] = 1;
-    return llabs(ex_evaluate(index, gr->graph->hints.items, at).i - first) <= NEAR_ELEMENTS;
+    return neighbours_are_near(operand, across) && !is_copied(gr, operand, along, &l);
 }
 
 void print_operand_hole(printer *p, const char *name, expr operand, const roles *r, expr across, expr along,

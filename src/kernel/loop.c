@@ -72,9 +72,11 @@ static teaming choose_across_rows(const group *gr, const target *t, int64_t rows
 
 static teaming choose(const group *gr, const target *t) {
     expr row_count = axes_count(gr->graph, &gr->rows);
-    int64_t rows = gr->inner.rank || ex_is_constant(row_count) ? typical_size(row_count, MIDDLE_ZOOM)
-                                                               : (int64_t)t->cores * 2048;
     int64_t length = typical_size(axes_count(gr->graph, &gr->inner), MIDDLE_ZOOM);
+    /* Maps and small windows give each thread its own rows, which suits any number of those. */
+    bool any_number = !ex_is_constant(row_count) && !gr->along_inner && length <= UNROLLED_WINDOW;
+    int64_t rows = any_number ? (int64_t)t->cores * (gr->inner.rank ? 1024 : 2048)
+                              : typical_size(row_count, MIDDLE_ZOOM);
     teaming s =
         gr->along_inner ? choose_along_inner(gr, t, rows, length) : choose_across_rows(gr, t, rows, length);
     int64_t teams = ceil_div(rows, s.row_width);

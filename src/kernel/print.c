@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#define FORMAT(p, ...) arena_format((p)->out.arena, __VA_ARGS__)
+#include "kernel/shader.h"
 
 printer printer_create(const group *gr, const target *t, bool independent) {
     return (printer){.group = gr,
@@ -62,7 +62,14 @@ static void forget_state(printer *p) {
 
 /* ---- Types and literals ---- */
 
-static const char *arith_name(const printer *p, arith type) {
+/* A shader that needs wide indices holds them as pairs of words, which have no operators. */
+static arith held_as(const printer *p, arith type) {
+    return type == T_INDEX && p->pairs ? T_I64 : type;
+}
+
+const char *arith_name(printer *p, arith type) {
+    type = held_as(p, type);
+    p->types_used |= 1U << type;
     static const char *const names[] = {"bool", "position", "i32", "u32", "i64", "u64", "f32", "f64"};
     if (type == T_F64 && !p->target->has_double)
         graph_fail(p->group->graph, KILN_ERROR_UNSUPPORTED,
@@ -70,7 +77,7 @@ static const char *arith_name(const printer *p, arith type) {
     return names[type];
 }
 
-static const char *storage_name(const printer *p, kiln_type type) {
+static const char *storage_name(printer *p, kiln_type type) {
     switch (type) {
     case KILN_INT8: return "i8";
     case KILN_INT16: return "i16";
@@ -81,7 +88,11 @@ static const char *storage_name(const printer *p, kiln_type type) {
                                         : arith_name(p, arith_of(type));
 }
 
-static const char *widen(printer *p, kiln_type storage, const char *raw) {
+/* Element `lane` of what a read of `width` gave, in its arithmetic type. */
+static const char *widen(printer *p, kiln_type storage, int width, const char *raw, int lane) {
+    if (is_shader(p))
+        return shader_lane(p, storage, width, raw, lane);
+    raw = width > 1 ? FORMAT(p, "LANE(%s, %d)", raw, lane) : raw;
     if (kiln_type_bits(storage) >= 32)
         return raw;
     const char *format = storage == KILN_FLOAT16    ? "from_f16"
@@ -96,13 +107,31 @@ static const char *narrow(printer *p, kiln_type storage, const char *value) {
     return kiln_type_bits(storage) >= 32 ? value : FORMAT(p, "(%s)(%s)", storage_name(p, storage), value);
 }
 
+/* What a read of these values would give. */
+static const char *narrow_all(printer *p, kiln_type storage, int width, const char *const *values) {
+    if (is_shader(p))
+        return shader_words(p, storage, width, values);
+    text list = {.arena = p->out.arena};
+    for (int i = 0; i < width; i++)
+        text_add_item(&list, narrow(p, storage, values[i]));
+    return width == 1 ? text_string(&list)
+                      : FORMAT(p, "MAKE(%s, %d)(%s)", storage_name(p, storage), width, text_string(&list));
+}
+
+static const char *cast(printer *p, arith from, arith to, const char *value) {
+    return is_shader(p) ? shader_cast(p, held_as(p, from), held_as(p, to), value)
+                        : FORMAT(p, "(%s)%s", arith_name(p, to), value);
+}
+
 /* Exact, and made of integers alone, since printf's floats follow the application's locale. */
 static const char *float_literal(printer *p, arith type, double x) {
-    const char *suffix = type == T_F32 ? "f" : "", *sign = signbit(x) ? "-" : "";
-    if (!isfinite(x))
-        return FORMAT(p, "(%s)BITCAST_f32(0x%" PRIx32 "u)", arith_name(p, type), float_bits((float)x));
+    const char *suffix = type == T_F32 ? "f" : is_shader(p) ? "lf" : "", *sign = signbit(x) ? "-" : "";
     if (fabs(x) < 1e6 && x == floor(x))
         return FORMAT(p, "(%s%d.0%s)", sign, (int)fabs(x), suffix);
+    if (is_shader(p))
+        return shader_literal(p, type, (scalar){.f = x});
+    if (!isfinite(x))
+        return FORMAT(p, "(%s)BITCAST_f32(0x%" PRIx32 "u)", arith_name(p, type), float_bits((float)x));
     int exponent;
     uint64_t digits = (uint64_t)ldexp(frexp(fabs(x), &exponent), 53);
     int zeros = __builtin_ctzll(digits);
@@ -111,6 +140,7 @@ static const char *float_literal(printer *p, arith type, double x) {
 
 static const char *literal(printer *p, arith type, scalar value) {
     const char *suffix = dialect_of(p->target)->suffix_64;
+    type = held_as(p, type);
     if (arith_is_float(type))
         return float_literal(p, type, value.f);
     if (type == T_BOOL)
@@ -118,10 +148,17 @@ static const char *literal(printer *p, arith type, scalar value) {
     if ((type == T_INDEX || type == T_I32) && value.i > INT32_MIN && value.i <= INT32_MAX)
         return FORMAT(p, value.i < 0 ? "(%d)" : "%d", (int)value.i);
     p->wide = p->wide || type == T_INDEX;
+    if (is_shader(p))
+        return shader_literal(p, type, value);
     return FORMAT(p, "((%s)0x%" PRIx64 "U%s)", arith_name(p, type), (uint64_t)value.i, suffix);
 }
 
 /* ---- Expressions ---- */
+
+/* Unless told, a shader's compiler may reorder float arithmetic. */
+static const char *declared_type(printer *p, arith type) {
+    return FORMAT(p, "%s%s", is_shader(p) && arith_is_float(type) ? "precise " : "", arith_name(p, type));
+}
 
 static const char *temporary(printer *p, expr e, const char *type, const char *value) {
     const char *name = FORMAT(p, "v%d", p->temporaries++);
@@ -147,10 +184,37 @@ static void note_range(printer *p, expr index) {
     p->wide = !magnitude || !graph_decide(ex_lt(magnitude, ex_index(index->graph, INT32_MAX - (1 << 16))));
 }
 
+static const char *formula_of(printer *p, expr e) {
+    /* Off by up to 1e-6, for results that are rounded to 16 bits. */
+    static const char *const relaxed[SCALAR_OP_COUNT] = {[OP_DIV] = "quick_div(a, b)",
+                                                         [OP_ERF] = "quick_erf(a)",
+                                                         [OP_TANH] = "quick_tanh(a)",
+                                                         [OP_EXP] = "quick_exp2(a * 1.44269504f)"};
+    arith type = e->args[0]->type;
+    if (p->group->relaxed && type == T_F32 && relaxed[e->op])
+        return relaxed[e->op];
+    if (is_shader(p) && e->op == OP_EQ && arith_is_float(type) && e->args[0] == e->args[1])
+        return "!is_nan(a)";
+    const char *own = is_shader(p) ? shader_formula(p, e->op, held_as(p, type)) : NULL;
+    return own ? own : op_formula(e->op);
+}
+
+/* Other compilers fuse a product into its sum by themselves. */
+static const char *fused(printer *p, expr e) {
+    if (!is_shader(p) || e->op != OP_ADD || !arith_is_float(e->type))
+        return NULL;
+    int at = e->args[1]->op == OP_MUL;
+    if (e->args[at]->op != OP_MUL)
+        return NULL;
+    const char *a = print_value(p, e->args[at]->args[0]), *b = print_value(p, e->args[at]->args[1]);
+    return FORMAT(p, "fma(%s, %s, %s)", a, b, print_value(p, e->args[1 - at]));
+}
+
 static const char *apply_formula(printer *p, expr e) {
-    const char *relaxed =
-        p->group->relaxed && e->type == T_F32 ? dialect_of(p->target)->relaxed[e->op] : NULL;
-    const char *formula = relaxed ? relaxed : op_formula(e->op), *operands[2] = {"", ""};
+    const char *whole = fused(p, e);
+    if (whole)
+        return whole;
+    const char *formula = formula_of(p, e), *operands[2] = {"", ""};
     for (int i = 0; i < e->count; i++)
         operands[i] = print_value(p, e->args[i]);
     text t = {.arena = p->out.arena};
@@ -164,6 +228,14 @@ static const char *apply_formula(printer *p, expr e) {
     return text_string(&t);
 }
 
+/* The sum or the product of two indices, of which the first may be null. */
+static const char *combined(printer *p, op o, const char *a, const char *b) {
+    if (!a)
+        return b;
+    return p->pairs ? FORMAT(p, "%s_u64(%s, %s)", o == OP_ADD ? "ADD" : "MUL", a, b)
+                    : FORMAT(p, "%s %s %s", a, o == OP_ADD ? "+" : "*", b);
+}
+
 /* Terms of outer loops come first, so that their sum can be hoisted, and the constant last, so that it can
  * become an instruction's offset. */
 static const char *sum(printer *p, expr e) {
@@ -174,46 +246,55 @@ static const char *sum(printer *p, expr e) {
             order[at] = order[at - 1];
         order[at] = i;
     }
-    text t = {.arena = p->out.arena};
+    const char *total = NULL;
     for (int k = 0; k < e->count; k++) {
-        text_add(&t, "%s%s", k ? " + " : "", print_value(p, e->args[order[k]]));
+        const char *term = print_value(p, e->args[order[k]]);
         if (e->factors[order[k]] != 1)
-            text_add(&t, " * %s", literal(p, T_INDEX, (scalar){.i = e->factors[order[k]]}));
+            term = combined(p, OP_MUL, term, literal(p, T_INDEX, (scalar){.i = e->factors[order[k]]}));
+        total = combined(p, OP_ADD, total, term);
     }
-    if (e->value.i)
-        text_add(&t, " + %s", literal(p, T_INDEX, e->value));
-    return text_string(&t);
+    return e->value.i ? combined(p, OP_ADD, total, literal(p, T_INDEX, e->value)) : total;
 }
 
 static const char *product(printer *p, expr e) {
-    text t = {.arena = p->out.arena};
+    const char *total = NULL;
     for (int i = 0; i < e->count; i++)
-        text_add(&t, "%s%s", i ? " * " : "", print_value(p, e->args[i]));
-    return text_string(&t);
+        total = combined(p, OP_MUL, total, print_value(p, e->args[i]));
+    return total;
 }
 
 static const char *division(printer *p, expr e) {
     const char *a = print_value(p, e->args[0]), *b = print_value(p, e->args[1]);
-    if (ex_proves_nonnegative(e->args[0]))
-        return FORMAT(p, "(position)((natural)%s %s (natural)%s)", a, e->op == OP_FLOORDIV ? "/" : "%", b);
-    return e->op == OP_FLOORDIV ? FORMAT(p, "%s / %s - (%s %% %s < 0 ? 1 : 0)", a, b, a, b)
-                                : FORMAT(p, "%s %% %s + (%s %% %s < 0 ? %s : 0)", a, b, a, b, b);
+    if (p->pairs)
+        return FORMAT(p, "%s_i64(%s, %s)", e->op == OP_FLOORDIV ? "floor_div" : "floor_mod", a, b);
+    const char *sign = e->op == OP_FLOORDIV ? "/" : "%";
+    bool positive = ex_proves_nonnegative(e->args[0]);
+    /* Under zero, -1 - a is what a division that rounds down would mirror. */
+    const char *size = positive ? a : FORMAT(p, "(%s < 0 ? ~%s : %s)", a, a, a);
+    const char *result = is_shader(p) ? FORMAT(p, "position(natural(%s) %s natural(%s))", size, sign, b)
+                                      : FORMAT(p, "(position)((natural)%s %s (natural)%s)", size, sign, b);
+    return positive ? result
+                    : FORMAT(p, "%s < 0 ? %s + ~%s : %s", a, e->op == OP_FLOORDIV ? "0" : b, result, result);
 }
 
 static const char *checked(printer *p, expr e) {
     const char *value = print_value(p, e->args[0]), *extent = print_value(p, e->args[1]);
-    const char *guard = print_value(p, e->args[2]), *good = FORMAT(p, "(u64)%s < (u64)%s", value, extent);
+    const char *guard = print_value(p, e->args[2]), *bits = cast(p, e->args[0]->type, T_U64, value);
+    const char *good = is_shader(p) ? FORMAT(p, "LT_u64(%s, %s)", bits, cast(p, T_INDEX, T_U64, extent))
+                                    : FORMAT(p, "%s < (u64)%s", bits, extent);
     p->faults = true;
     print_line(p, "if (%s && !(%s)) fault[0] = 1;", guard, good);
-    return FORMAT(p, "%s ? (position)%s : 0", good, value);
+    return FORMAT(p, "%s ? %s : %s", good, cast(p, e->args[0]->type, T_INDEX, value),
+                  literal(p, T_INDEX, (scalar){0}));
 }
 
-static const char *slot_name(printer *p, expr read) {
-    return read->value.i < 0 ? FORMAT(p, "shared%d", (int)-read->value.i)
-                             : FORMAT(p, "s%d", (int)read->value.i);
+const char *slot_name(printer *p, int slot_number) {
+    return slot_number < 0 ? FORMAT(p, "shared%d", -slot_number) : FORMAT(p, "s%d", slot_number);
 }
 
 const char *raw_type(printer *p, expr read) {
+    if (is_shader(p))
+        return shader_word_type(read);
     const char *element = storage_name(p, read->storage);
     return read->width == 1 ? element : FORMAT(p, "VECTOR(%s, %d)", element, read->width);
 }
@@ -223,13 +304,16 @@ const char *print_raw(printer *p, expr read) {
     if (known)
         return known;
     const char *guard = print_value(p, read->args[0]), *index = print_value(p, read->args[1]);
-    const char *element = storage_name(p, read->storage), *slot_text = slot_name(p, read);
-    const char *access = read->width == 1
+    const char *element = storage_name(p, read->storage), *slot_text = slot_name(p, (int)read->value.i);
+    const char *access = is_shader(p) ? FORMAT(p, "%s(%s)", shader_access(p, read, false), index)
+                         : read->width == 1
                              ? FORMAT(p, "%s[%s]", slot_text, index)
                              : FORMAT(p, "READ(%s, %d, %s, %s)", element, read->width, slot_text, index);
     if (ex_is(read->args[0], 1))
         return temporary(p, read, raw_type(p, read), access);
-    const char *zero = read->width == 1 ? "0" : FORMAT(p, "ZEROS(%s, %d)", element, read->width);
+    const char *zero = is_shader(p)       ? FORMAT(p, "%s(0u)", raw_type(p, read))
+                       : read->width == 1 ? "0"
+                                          : FORMAT(p, "ZEROS(%s, %d)", element, read->width);
     const char *name = temporary(p, read, raw_type(p, read), zero);
     print_line(p, "if (%s) %s = %s;", guard, name, access);
     return name;
@@ -244,9 +328,11 @@ static const char *computation(printer *p, expr e) {
     case OP_FLOORDIV:
     case OP_FLOORMOD: return division(p, e);
     case OP_CHECKED: return checked(p, e);
-    case OP_CAST: return FORMAT(p, "(%s)%s", arith_name(p, e->type), print_value(p, e->args[0]));
+    case OP_CAST: return cast(p, e->args[0]->type, e->type, print_value(p, e->args[0]));
     case OP_BITCAST: return FORMAT(p, "BITCAST_%s(%s)", arith_name(p, e->type), print_value(p, e->args[0]));
-    case OP_ROUND: return widen(p, e->storage, narrow(p, e->storage, print_value(p, e->args[0])));
+    case OP_ROUND:
+        return widen(p, e->storage, 1,
+                     narrow_all(p, e->storage, 1, (const char *[]){print_value(p, e->args[0])}), 0);
     case OP_SHUFFLE: return FORMAT(p, "SHUFFLE(%s, %d)", print_value(p, e->args[0]), (int)e->value.i);
     case OP_SELECT: {
         const char *condition = print_value(p, e->args[0]), *a = print_value(p, e->args[1]);
@@ -261,7 +347,7 @@ const char *print_value(printer *p, expr e) {
     if (e->op == OP_CONSTANT)
         return literal(p, e->type, e->value);
     if (e->op == OP_READ)
-        return widen(p, e->storage, print_raw(p, e));
+        return widen(p, e->storage, 1, print_raw(p, e), 0);
     const char *known = table_get(&p->names, e);
     if (known)
         return known;
@@ -276,9 +362,8 @@ const char *print_value(printer *p, expr e) {
     case OP_LANE:
         if (e->args[0]->op == OP_RESULT)
             return FORMAT(p, "result[%d]", (int)e->value.i);
-        return widen(p, e->args[0]->storage,
-                     FORMAT(p, "LANE(%s, %d)", print_raw(p, e->args[0]), (int)e->value.i));
-    default: return temporary(p, e, arith_name(p, e->type), computation(p, e));
+        return widen(p, e->args[0]->storage, e->args[0]->width, print_raw(p, e->args[0]), (int)e->value.i);
+    default: return temporary(p, e, declared_type(p, e->type), computation(p, e));
     }
 }
 
@@ -286,35 +371,48 @@ const char *print_value(printer *p, expr e) {
 
 static void print_store(printer *p, const statement *s) {
     expr place = s->subject;
-    text values = {.arena = p->out.arena};
+    const char *values[MAX_LANES];
     for (int i = 0; i < place->width; i++)
-        text_add_item(&values, narrow(p, place->storage, print_value(p, s->values[i])));
-    const char *index = print_value(p, place->args[1]), *element = storage_name(p, place->storage);
+        values[i] = print_value(p, s->values[i]);
+    const char *raw = is_shader(p) && place->value.i < 0 && place->storage == KILN_FLOAT16
+                          ? shader_operands(p, values)
+                          : narrow_all(p, place->storage, place->width, values);
+    const char *index = print_value(p, place->args[1]), *slot_text = slot_name(p, (int)place->value.i);
     const char *guard = ex_is(place->args[0], 1) ? "" : FORMAT(p, "if (%s) ", print_value(p, place->args[0]));
-    if (place->width == 1)
-        print_line(p, "%s%s[%s] = %s;", guard, slot_name(p, place), index, text_string(&values));
+    if (is_shader(p))
+        print_line(p, "%s%s(%s, %s);", guard, shader_access(p, place, true), index, raw);
+    else if (place->width == 1)
+        print_line(p, "%s%s[%s] = %s;", guard, slot_text, index, raw);
     else
-        print_line(p, "%sWRITE(%s, %d, %s, %s, MAKE(%s, %d, %s));", guard, element, place->width,
-                   slot_name(p, place), index, element, place->width, text_string(&values));
+        print_line(p, "%sWRITE(%s, %d, %s, %s, %s);", guard, storage_name(p, place->storage), place->width,
+                   slot_text, index, raw);
 }
 
 static void print_statement(printer *p, const statement *s) {
     const char *value = s->value ? print_value(p, s->value) : "";
     switch (s->kind) {
     case S_DEFINE:
-        print_line(p, "%s %s = %s;", arith_name(p, s->subject->type), print_value(p, s->subject), value);
+        print_line(p, "%s %s = %s;", declared_type(p, s->subject->type), print_value(p, s->subject), value);
         break;
     case S_ASSIGN: print_line(p, "%s = %s;", print_value(p, s->subject), value); break;
     case S_FETCH: print_raw(p, s->subject); break;
     case S_STORE: print_store(p, s); break;
     case S_LOOP: {
         const char *i = print_value(p, s->subject), *end = print_value(p, ex_extent(s->subject));
-        print_line(p, "#pragma unroll %d", s->unroll);
-        print_open(p, "for (position %s = %s; %s < %s; %s += %d)", i, value, i, end, i, s->step);
+        if (p->target->dialect != DIALECT_VULKAN)
+            print_line(p, "#pragma unroll %d", s->unroll);
+        else if (ex_is(ex_extent(s->subject), s->unroll))
+            print_line(p, "[[unroll]]");
+        if (p->pairs)
+            print_open(p, "for (i64 %s = %s; LT_i64(%s, %s); %s = ADD_u64(%s, u64(%d, 0)))", i, value, i, end,
+                       i, i, s->step);
+        else
+            print_open(p, "for (position %s = %s; %s < %s; %s += %d)", i, value, i, end, i, s->step);
         break;
     }
     case S_IF: print_open(p, "if (%s)", value); break;
     case S_END: print_close(p); break;
+    case S_MATRIX: shader_matrix(p, s->matrix); break;
     case S_BARRIER: print_line(p, "BARRIER();"); break;
     case S_AWAIT: print_line(p, "AWAIT_PREVIOUS();"); break;
     }
@@ -323,7 +421,7 @@ static void print_statement(printer *p, const statement *s) {
 }
 
 void print_code(printer *p, const code *c) {
-    for (int i = 0; i < c->shared.count; i++)
+    for (int i = 0; i < c->shared.count && !is_shader(p); i++)
         print_line(p, "SHARED(%s, shared%d, %d);", storage_name(p, c->shared.items[i].type), i + 1,
                    c->shared.items[i].count);
     EACH (s, c->statements)
@@ -344,7 +442,7 @@ static void add_parameter(text *t, const char *separator, const char *pattern, c
 }
 
 /* Fills in a pattern for each slot, and then another, if there is one, for each size. */
-static const char *for_parameters(const printer *p, const char *constant, const char *other, const char *size,
+static const char *for_parameters(printer *p, const char *constant, const char *other, const char *size,
                                   const char *separator, bool ahead) {
     text t = {.arena = p->out.arena};
     for (int i = 0; i < p->group->slots.count; i++) {
@@ -362,21 +460,21 @@ static const char *for_parameters(const printer *p, const char *constant, const 
     return text_string(&t);
 }
 
-const char *print_kernel_parameters(const printer *p) {
+const char *print_kernel_parameters(printer *p) {
     const dialect *d = dialect_of(p->target);
     return for_parameters(p, d->constant_parameter, d->parameter, "$t $n", ", ", p->target->overlaps);
 }
 
-const char *print_parameters(const printer *p) {
+const char *print_parameters(printer *p) {
     const dialect *d = dialect_of(p->target);
     return for_parameters(p, d->constant_parameter, d->parameter, "$t $n", ", ", false);
 }
 
-const char *print_arguments(const printer *p) {
+const char *print_arguments(printer *p) {
     return for_parameters(p, "$n", "$n", "$n", ", ", false);
 }
 
-const char *print_slot_setup(const printer *p) {
+const char *print_slot_setup(printer *p) {
     const char *setup = dialect_of(p->target)->slot_setup;
     return for_parameters(p, setup, setup, NULL, "", false);
 }

@@ -6,6 +6,14 @@
 #include "kernel/dialect.h"
 #include "kernel/generate.h"
 
+#define FORMAT(p, ...) arena_format((p)->out.arena, __VA_ARGS__)
+
+/* A way in which a shader reaches a slot. */
+typedef struct slot_access {
+    int slot, width, bytes;
+    bool write;
+} slot_access;
+
 typedef struct printer {
     const group *group;
     const target *target;
@@ -22,6 +30,13 @@ typedef struct printer {
     int map_count;
     map_form maps[MAX_MAPS];
     bool faults; /* it takes the fault word as a last slot */
+
+    /* And of a shader. */
+    bool matrices;
+    bool pairs;                          /* it is known to be wide from the start */
+    unsigned types_used, types_in_maths; /* a bit for each arith */
+    LIST(slot_access) accesses;
+    spills spills;
 } printer;
 
 printer printer_create(const group *gr, const target *t, bool independent);
@@ -30,6 +45,8 @@ PRINTF(2, 3) void print_line(printer *p, const char *format, ...);
 PRINTF(2, 3) void print_open(printer *p, const char *format, ...);
 void print_close(printer *p);
 
+const char *arith_name(printer *p, arith type);
+const char *slot_name(printer *p, int slot_number);
 /* Writes what `e` needs, and returns text for its value. */
 const char *print_value(printer *p, expr e);
 /* The same for a read's elements as they lie in memory, and their type. */
@@ -40,9 +57,9 @@ void print_assume(printer *p, expr e, const char *name);
 void print_code(printer *p, const code *c);
 
 /* These come last, once all that the kernel needs is known. */
-const char *print_kernel_parameters(const printer *p);
+const char *print_kernel_parameters(printer *p);
 /* Those that a template's holes share. */
-const char *print_parameters(const printer *p);
-const char *print_arguments(const printer *p);
-const char *print_slot_setup(const printer *p);
+const char *print_parameters(printer *p);
+const char *print_arguments(printer *p);
+const char *print_slot_setup(printer *p);
 const char *print_index_types(const printer *p);

@@ -6,15 +6,24 @@
 
 void list_loops(group *gr, const target *t, candidates *list);
 generated generate_loop(group *gr, printer *p, const schedule *chosen);
-/* A product with no matrix units, for any dialect. */
+/* These are for any dialect. */
 void list_tiled(group *gr, const target *t, int zoom, candidates *list);
-generated generate_tiled(group *gr, printer *p, const schedule *chosen);
+generated generate_tiled(group *gr, printer *p, const schedule *s);
+void list_tiled_attentions(group *gr, const target *t, int zoom, candidates *list);
+generated generate_tiled_attention(group *gr, printer *p, const schedule *s);
 /* These fill in the tensor-core templates. */
 void list_gemms(group *gr, const target *t, int zoom, candidates *list);
 generated generate_gemm(group *gr, printer *p, const schedule *s);
 void list_attentions(group *gr, const target *t, int zoom, candidates *list);
 generated generate_attention(group *gr, printer *p, const schedule *s);
 
+typedef struct attention_sizes {
+    int64_t batch, rows, keys;
+} attention_sizes;
+
+attention_sizes typical_attention(const group *gr, int zoom);
+/* True if `operand` is read close by for the next value of `variable`. */
+bool neighbours_are_near(expr operand, expr variable);
 /* How many work groups the busiest multiprocessor gets. */
 double busiest_share(double groups, int cluster, size_t shared_bytes, const target *t);
 /* True if two such work groups, of this kernel or of its neighbour, fit one multiprocessor. */

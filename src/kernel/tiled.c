@@ -1,197 +1,125 @@
-/* A product for any device: tiles of both operands pass through shared memory, and each thread keeps a small
- * square of sums in registers. The next tiles are read while the last are multiplied. */
-#include "kernel/schedule.h"
+/* A product for any device; see tiles.h. The next panels are read while the last are multiplied. A schedule's
+ * `depth` is theirs. */
+#include "kernel/tiles.h"
 
-enum { DEPTH = 16, MAX_SIDE = 4, MAX_HELD = 16 };
+enum { MOST_HELD = 64, LARGEST_SIDE = 128 };
 
-typedef struct tiling {
-    int threads_a_side, side; /* a tile's side is their product */
-    expr thread;
-} tiling;
+typedef struct problem {
+    const group *group;
+    const target *target;
+    code numbers;
+    roles roles;
+    int widest;
+    int64_t rows, columns, inner;
+    panel a, b; /* but for their sizes */
+} problem;
 
-/* One operand's way into shared memory, where it lies as [DEPTH][pitch]. */
-typedef struct operand {
-    expr value, across, start; /* `across` is its row or column variable, and `start` the tile's first */
-    bool along_inner;
-    int width, slot, pitch;
-    expr held[MAX_HELD];
-} operand;
-
-static tiling choose(const target *t, const roles *r, int zoom) {
-    tiling s = {.threads_a_side = t->max_threads >= 256 ? 16 : 8, .side = MAX_SIDE};
-    int64_t rows = typical_size(role_size(r->row), zoom), columns = typical_size(role_size(r->column), zoom);
-    int64_t batch =
-        ex_is_constant(role_size(r->batch)) ? role_size(r->batch)->value.i : role_size(r->batch)->lo;
-    for (int tile = s.threads_a_side * s.side; tile > 16; tile /= 2) {
-        if (batch * ceil_div(rows, tile) * ceil_div(columns, tile) >= t->cores &&
-            MIN(rows, columns) > tile / 2)
-            break;
-        if (s.side == MAX_SIDE || s.threads_a_side == 8)
-            s.side /= 2;
-        else
-            s.threads_a_side /= 2;
-    }
-    return s;
+static problem problem_of(group *gr, const target *t, int zoom) {
+    problem p = {gr, t, code_create(gr->graph), .widest = widest_run(&gr->columns, MAX_LANES)};
+    p.roles = collapse_roles(gr, &p.numbers);
+    p.rows = typical_size(role_size(p.roles.row), zoom);
+    p.columns = typical_size(role_size(p.roles.column), zoom);
+    p.inner = typical_size(role_size(p.roles.inner), MIDDLE_ZOOM);
+    return p;
 }
 
-/* A schedule's `rows` is a tile's side, and `depth` a thread's. */
+static void find_panels(problem *p, const crew *w) {
+    p->a = panel_of(w, p->group->a, p->roles.row, p->roles.inner, 0, 0, false);
+    p->b = panel_of(w, p->group->b, p->roles.column, p->roles.inner, 0, 0, true);
+}
+
+/* Returns the bytes of shared memory. */
+static int place_panels(problem *p, const crew *w, const schedule *s) {
+    p->a.lines = s->rows;
+    p->b.lines = s->columns;
+    p->a.depth = p->b.depth = s->depth;
+    p->b.at = panel_bytes(w, &p->a);
+    return MAX(p->b.at + panel_bytes(w, &p->b), band_bytes(w, s->columns));
+}
+
+/* ---- Listing ---- */
+
+static void add_schedule(problem *p, const schedule *s, candidates *list) {
+    const target *t = p->target;
+    crew w = crew_of(s, t, p->group->a->type);
+    int fetched = (s->rows + s->columns) * s->depth, held = (int)ceil_div(fetched, w.threads);
+    int bytes = place_panels(p, &w, s), words = (int)type_bytes(w.type) / 4;
+    held = p->a.raw && p->b.raw ? held / 2 : held * words;
+    if (w.threads < 32 || w.threads > t->max_threads || held > MOST_HELD ||
+        (size_t)bytes > MIN(t->shared_bytes, MOST_STATIC_BYTES))
+        return;
+    int own_sums = s->rows * s->columns * w.teams / w.threads * words;
+    effort step = product_effort(&w, s->rows, s->columns, s->depth, fetched);
+    double steps = (double)ceil_div(p->inner, s->depth),
+           finishing = s->rows * s->columns * (0.15 + 0.07 * w.teams);
+    effort each = {steps * step.busy + finishing, steps * step.alone + finishing * 256 / w.threads + 1500};
+    int64_t groups =
+        role_size(p->roles.batch)->lo * ceil_div(p->rows, s->rows) * ceil_div(p->columns, s->columns);
+    int registers = own_sums + held + (own_sums > 32 ? 64 : 40);
+    PUSH(p->group->graph->arena, *list,
+         (candidate){*s, kernel_cycles(&w, each, groups, registers, bytes, t)});
+}
+
+/* A worker has `cells` down and across. Tiles that are more than half empty are left out. */
+static void add_tilings(problem *p, schedule s, const int cells[2], candidates *list) {
+    crew w = crew_of(&s, p->target, p->group->a->type);
+    for (s.warps_m = 1; (s.rows = s.warps_m * cells[0] * w.cell[0]) <= LARGEST_SIDE; s.warps_m *= 2)
+        for (s.warps_n = 1; (s.columns = s.warps_n * cells[1] * w.cell[1]) <= LARGEST_SIDE; s.warps_n *= 2)
+            for (s.warps_k = 1; s.warps_k <= 32; s.warps_k *= 2)
+                for (s.depth = MAX(8, s.warps_k * w.cell[2]);
+                     s.depth <= 256 && s.depth < MAX(2 * p->inner, 33); s.depth *= 2)
+                    if (MIN(s.rows, s.columns) >= 8 && s.rows < MAX(2 * p->rows, 17) &&
+                        s.columns < MAX(2 * p->columns, 17))
+                        add_schedule(p, &s, list);
+}
+
 void list_tiled(group *gr, const target *t, int zoom, candidates *list) {
-    code numbers = code_create(gr->graph);
-    roles r = collapse_roles(gr, &numbers);
-    tiling rule = choose(t, &r, zoom);
-    for (int threads = 8; threads <= 16 && threads * threads <= MAX(64, t->max_threads); threads *= 2)
-        for (int side = 2; side <= MAX_SIDE; side *= 2)
-            PUSH(gr->graph->arena, *list,
-                 (candidate){{FORM_PORTABLE, .rows = threads * side, .depth = side},
-                             (threads != rule.threads_a_side) + (side != rule.side)});
+    static const int cells[][2] = {{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 2}, {2, 4}};
+    problem p = problem_of(gr, t, zoom);
+    schedule s = {suits_matrices(gr, t) ? FORM_MATRICES : FORM_PORTABLE};
+    crew w = crew_of(&s, t, gr->a->type);
+    find_panels(&p, &w);
+    for (int i = 0; i < (w.matrices ? COUNT(cells) : type_bytes(w.type) > 4 ? 1 : 4); i++)
+        add_tilings(&p, s, cells[i], list);
 }
 
-static int run_along(expr value, expr variable, int most) {
-    for (int width = most; width > 1 && variable->op == OP_VARIABLE; width /= 2) {
-        if (!ex_proves_multiple(ex_extent(variable), width))
-            continue;
-        expr first =
-            ex_muli(ex_variable((int)variable->value.i, ex_floordivi(ex_extent(variable), width)), width);
-        lanes reads = lanes_of_place(value, variable, first, width);
-        if (lanes_adjoin(&reads))
-            return width;
-    }
-    return 1;
-}
+/* ---- Generating ---- */
 
-static operand prepare(code *c, const tiling *s, expr value, expr across, expr start, expr inner) {
-    int tile = s->threads_a_side * s->side, each = tile * DEPTH / (s->threads_a_side * s->threads_a_side);
-    int inner_run = run_along(value, inner, MIN(each, 4)),
-        across_run = run_along(value, across, MIN(each, 4));
-    operand o = {
-        value, across, start, inner_run >= across_run, MAX(inner_run, across_run), .pitch = tile + 4};
-    o.slot = code_shared(c, arith_storage(value->type), DEPTH * o.pitch);
-    for (int i = 0; i < each; i++)
-        o.held[i] = code_register(c, ex_like(value, 0));
-    return o;
-}
-
-static expr shared_at(const operand *o, expr k, expr i) {
-    graph *g = k->graph;
-    return ex_read(g, o->slot, arith_storage(o->value->type), 1, ex_bool(g, true),
-                   ex_add(ex_muli(k, o->pitch), i));
-}
-
-/* Reads this thread's part of the tile that starts at `k0` into registers; or with a null `k0`, moves those
- * registers to shared memory. */
-static void move_tile(code *c, const tiling *s, const operand *o, expr inner, expr k0) {
-    int tile = s->threads_a_side * s->side, threads = s->threads_a_side * s->threads_a_side;
-    int runs = (o->along_inner ? DEPTH : tile) / o->width;
-    for (int turn = 0; turn < tile * DEPTH / o->width / threads; turn++) {
-        expr item = ex_addi(s->thread, (int64_t)turn * threads);
-        expr fast = ex_muli(ex_floormodi(item, runs), o->width), slow = ex_floordivi(item, runs);
-        expr k = o->along_inner ? fast : slow, i = o->along_inner ? slow : fast;
-        lanes l = {.count = o->width}, held = l;
-        memcpy(held.at, &o->held[(size_t)turn * (size_t)o->width], (size_t)o->width * sizeof(expr));
-        if (!k0) {
-            for (int lane = 0; lane < o->width; lane++)
-                l.at[lane] =
-                    o->along_inner ? shared_at(o, ex_addi(k, lane), i) : shared_at(o, k, ex_addi(i, lane));
-            code_store(c, &l, &held);
-            continue;
-        }
-        k = ex_add(k0, k);
-        i = ex_add(o->start, i);
-        expr inside = ex_and(ex_lt(k, role_size(inner)), ex_lt(i, role_size(o->across)));
-        expr value = ex_substitute_one(ex_guarded(inside, o->value), o->along_inner ? o->across : inner,
-                                       o->along_inner ? i : k);
-        l = lanes_of(value, o->along_inner ? inner : o->across, o->along_inner ? k : i, o->width);
-        for (int lane = 0; lane < o->width; lane++)
-            code_assign(c, held.at[lane], l.at[lane]);
-    }
-}
-
-static lanes read_side(code *c, const tiling *s, const operand *o, expr k, expr first) {
-    expr i = ex_variable(MAX_VARIABLES - 1, ex_index(c->graph, o->pitch));
-    lanes l = lanes_of(shared_at(o, k, i), i, first, s->side);
-    for (int lane = 0; lane < l.count; lane++)
-        l.at[lane] = code_name(c, l.at[lane]);
-    return l;
-}
-
-static expr take_result(expr part, void *data) {
-    if (part->op == OP_LANE && part->args[0]->op == OP_RESULT)
-        return ((const expr *)data)[part->value.i];
-    return part->has & HAS_RESULT ? NULL : part;
-}
-
-static void store_run(code *c, const group *gr, const roles *r, expr m, expr n, int width, expr *sums) {
-    code_if(c, ex_and(ex_lt(m, role_size(r->row)), ex_lt(n, role_size(r->column))));
-    expr run = ex_variable(MAX_VARIABLES - 1, graph_size(ex_floordivi(role_size(r->column), width)));
-    code_bind(c, r->row, m);
-    code_bind(c, run, ex_floordivi(n, width));
-    lanes named = {.count = width};
-    for (int i = 0; i < width; i++)
-        named.at[i] = code_name(c, sums[i]);
-    EACH (s, gr->stores) {
-        lanes places = lanes_of_place(s->place, r->column, ex_muli(run, width), width);
-        lanes values = lanes_of(s->value, r->column, ex_muli(run, width), width);
-        for (int i = 0; i < width; i++)
-            values.at[i] = ex_rewrite(values.at[i], take_result, named.at);
-        code_store(c, &places, &values);
-    }
-    code_end(c);
-}
-
-generated generate_tiled(group *gr, printer *p, const schedule *chosen) {
+generated generate_tiled(group *gr, printer *p, const schedule *s) {
     graph *g = gr->graph;
-    int widest = widest_run(&gr->columns, MAX_SIDE);
-    code numbers = code_create(g);
-    roles r = collapse_roles(gr, &numbers);
-    tiling s = {chosen->rows / chosen->depth, chosen->depth};
-    int tile = s.threads_a_side * s.side, width = MIN(widest, s.side);
-    shape tiles = {
-        3, {role_size(r.batch), ex_ceildivi(role_size(r.row), tile), ex_ceildivi(role_size(r.column), tile)}};
+    problem job = problem_of(gr, p->target, 0);
+    const roles *r = &job.roles;
+    crew w = crew_of(s, p->target, gr->a->type);
+    code *c = &w.code;
+    shape tiles = {3,
+                   {role_size(r->batch), ex_ceildivi(role_size(r->row), s->rows),
+                    ex_ceildivi(role_size(r->column), s->columns)}};
     graph_indices(&tiles);
-    expr ids[2];
-    code c = code_start(shape_count(g, &tiles), s.threads_a_side * s.threads_a_side, ids);
-    c.variables = numbers.variables;
-    s.thread = ids[1];
-    indices at = shape_unflatten(&tiles, ids[0]);
-    code_bind(&c, r.batch, at.at[0]);
-    operand a = prepare(&c, &s, gr->a, r.row, ex_muli(at.at[1], tile), r.inner);
-    operand b = prepare(&c, &s, gr->b, r.column, ex_muli(at.at[2], tile), r.inner);
-    expr own_row = ex_muli(ex_floordivi(s.thread, s.threads_a_side), s.side);
-    expr own_column = ex_muli(ex_floormodi(s.thread, s.threads_a_side), s.side);
-    expr sums[MAX_SIDE][MAX_SIDE] = {0};
-    for (int i = 0; i < s.side * s.side; i++)
-        sums[i / s.side][i % s.side] = code_register(&c, ex_like(gr->a, 0));
-    code_add(&c, (statement){.kind = S_AWAIT});
-    move_tile(&c, &s, &a, r.inner, ex_index(g, 0));
-    move_tile(&c, &s, &b, r.inner, ex_index(g, 0));
+    find_panels(&job, &w);
+    crew_start(&w, &job.numbers, shape_count(g, &tiles), place_panels(&job, &w, s));
+    indices at = shape_unflatten(&tiles, w.ids[0]);
+    ending end = {gr, r, ex_muli(at.at[1], s->rows), ex_muli(at.at[2], s->columns), job.widest};
+    code_bind(c, r->batch, at.at[0]);
+    panel_hold(&w, &job.a);
+    panel_hold(&w, &job.b);
+    sums totals = sums_create(&w, s->rows, s->columns);
+    code_add(c, (statement){.kind = S_AWAIT});
+    panel_fetch(&w, &job.a, end.first_row, ex_index(g, 0));
+    panel_fetch(&w, &job.b, end.first_column, ex_index(g, 0));
 
-    expr step = code_loop(&c, ex_index(g, 0), graph_size(ex_ceildivi(role_size(r.inner), DEPTH)), 1, 1);
-    move_tile(&c, &s, &a, r.inner, NULL);
-    move_tile(&c, &s, &b, r.inner, NULL);
-    code_barrier(&c);
-    move_tile(&c, &s, &a, r.inner, ex_muli(ex_addi(step, 1), DEPTH));
-    move_tile(&c, &s, &b, r.inner, ex_muli(ex_addi(step, 1), DEPTH));
-    /* Summing each step apart keeps long products accurate. */
-    expr parts[MAX_SIDE][MAX_SIDE] = {0};
-    for (int i = 0; i < s.side * s.side; i++)
-        parts[i / s.side][i % s.side] = code_register(&c, ex_like(gr->a, 0));
-    expr k = code_loop(&c, ex_index(g, 0), ex_index(g, DEPTH), 1, DEPTH);
-    lanes left = read_side(&c, &s, &a, k, own_row), right = read_side(&c, &s, &b, k, own_column);
-    for (int i = 0; i < s.side; i++)
-        for (int j = 0; j < s.side; j++)
-            code_assign(&c, parts[i][j], ex_add(parts[i][j], ex_mul(left.at[i], right.at[j])));
-    code_end(&c);
-    for (int i = 0; i < s.side; i++)
-        for (int j = 0; j < s.side; j++)
-            code_assign(&c, sums[i][j], ex_add(sums[i][j], parts[i][j]));
-    code_barrier(&c);
-    code_end(&c);
+    expr step = code_loop(c, ex_index(g, 0), graph_size(ex_ceildivi(role_size(r->inner), s->depth)), 1, 1);
+    panel_put(&w, &job.a);
+    panel_put(&w, &job.b);
+    code_barrier(c);
+    panel_fetch(&w, &job.a, end.first_row, ex_muli(ex_addi(step, 1), s->depth));
+    panel_fetch(&w, &job.b, end.first_column, ex_muli(ex_addi(step, 1), s->depth));
+    sums_add(&w, &totals, &job.a, &job.b);
+    code_barrier(c);
+    code_end(c);
 
-    for (int i = 0; i < s.side; i++)
-        for (int j = 0; j < s.side; j += width)
-            store_run(&c, gr, &r, ex_addi(ex_add(a.start, own_row), i),
-                      ex_addi(ex_add(b.start, own_column), j), width, &sums[i][j]);
-    generated made = finish_kernel(p, "tiled", &c, ids);
-    made.summary = arena_format(g->arena, "%dx%d tiles, %dx%d a thread", tile, tile, s.side, s.side);
+    sums_finish(&w, &totals, &end);
+    generated made = finish_kernel(p, "tiled", c, w.ids);
+    made.summary = arena_format(g->arena, "%s %dx%dx%d by %dx%dx%d", w.matrices ? "matrices" : "registers",
+                                s->rows, s->columns, s->depth, w.down, w.across, w.teams);
     return made;
 }

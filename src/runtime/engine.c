@@ -24,8 +24,12 @@ static void set_up(void *data) {
     arena *a = &e->arena;
     if ((unsigned)o->tier > KILN_TIER_PORTABLE)
         arena_fail(a, KILN_ERROR_ARGUMENT, "%d is not a kiln_tier", (int)o->tier);
+    if ((unsigned)o->preference > KILN_PREFER_MINIMUM_POWER || (unsigned)o->filter > KILN_FILTER_NPU)
+        arena_fail(a, KILN_ERROR_ARGUMENT, "the preference or the filter is none of those in kiln.h");
     e->services = (device_services){.cache = cache_folder(a, o->cache),
                                     .tier = o->tier,
+                                    .preference = o->preference,
+                                    .filter = o->filter,
                                     .bundled = o->bundled,
                                     .log = o->log,
                                     .log_data = o->log_data};

@@ -170,10 +170,15 @@ static void bind_step(const planning *job, const layout *l, lookahead *ahead, in
     const generated *code = &s->code;
     const device *d = job->store->engine->device;
     int slots = s->group->slots.count;
-    binding *bindings = NEW(&p->arena, binding, slots + 2);
+    binding *bindings = NEW(&p->arena, binding, slots + 2 + code->spills.count);
     for (int i = 0; i < slots; i++)
         bindings[i] = place_of(job, l, s->group->slots.items[i].buffer);
     bindings[slots] = bindings[slots + 1] = d->fault;
+    for (int i = 0; i < code->spills.count; i++) {
+        binding *more = &bindings[slots + code->faults + i];
+        *more = bindings[code->spills.items[i].slot];
+        more->offset += code->spills.items[i].offset;
+    }
     int64_t groups = evaluated(job, code->groups), variables[VARIABLE_STEP + 1] = {0};
     if (groups > INT32_MAX)
         arena_fail(&p->arena, KILN_ERROR_UNSUPPORTED,
@@ -187,8 +192,10 @@ static void bind_step(const planning *job, const layout *l, lookahead *ahead, in
         for (int i = 0; i < code->sizes.count; i++)
             sizes[i] = ex_evaluate(code->sizes.items[i], p->call.symbols, variables).i;
         sizes[code->sizes.count] = at == p->starts[number] ? share : 0;
-        p->dispatches[at] = (dispatch){s->kernel, (uint32_t)groups, bindings,
-                                       s->kernel->group ? p->call.symbols : sizes, maps};
+        p->dispatches[at] = (dispatch){s->kernel,     (uint32_t)groups,
+                                       bindings,      s->kernel->group ? p->call.symbols : sizes,
+                                       maps,          code->effort ? (double)evaluated(job, code->effort) : 0,
+                                       s->independent};
     }
 }
 

@@ -115,7 +115,8 @@ static void build_steps(device_store *shared, program *p) {
     for (int i = 0; i < count; i++) {
         step *s = &p->steps[i];
         const group *gr = p->fusion.groups.items[i];
-        bool independent = d->target.overlaps && i > 0 && is_independent(gr, s - 1);
+        bool independent =
+            (d->target.overlaps || d->target.binding_bytes) && i > 0 && is_independent(gr, s - 1);
         const char *work = arena_format(a, "%d %s", independent, group_signature(gr));
         const step *twin = table_get_named(&first_of, work);
         if (twin) {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "kernel/dialect.h"
 #include "runtime/fold.h"
 
 void store_init(device_store *s, kiln_engine *engine) {
@@ -142,7 +143,7 @@ void store_weights(device_store *s, arena *a, buffer *const *buffers, int count,
 /* ---- Kernels ---- */
 
 static void dump_source(device_store *s, const kernel *k) {
-    const char *suffix = s->engine->device->target.dialect == DIALECT_CUDA ? "cu" : "cl";
+    const char *suffix = dialect_of(&s->target)->file_suffix;
     const char *path = arena_format(&s->arena, "%s/%s.%s", s->engine->dump_folder, k->name, suffix);
     arena_check(&s->arena, file_replace(path, k->source, strlen(k->source)));
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "device/compiling.h"
 #include "device/cuda/compiler.h"
 
 typedef union argument {
@@ -21,60 +22,31 @@ typedef struct loaded_kernel {
 
 /* ---- Getting cubins, on the pool ---- */
 
-typedef struct job {
-    const kernel *kernel;
-    const char *cache;
+typedef struct wanted {
     int sm;
-    binary *cubin;
-    kiln_status status;
-    bool cached;
-    double milliseconds;
-    /* Why compiling or else storing failed: a pool thread's own message is out of the caller's reach. */
-    char message[ERROR_MESSAGE_SIZE];
-} job;
+    binary *cubins;
+} wanted;
 
-static void get_cubin(void *jobs, int64_t task, int worker) {
-    (void)worker;
-    job *j = (job *)jobs + task;
-    cache_key key = cuda_compile_key(j->kernel->source, j->sm);
-    j->cached = cache_load(j->cache, key, j->cubin);
-    if (j->cached)
-        return;
-    double start = now_microseconds();
-    j->status = cuda_compile(j->kernel->name, j->kernel->source, j->sm, j->cubin);
-    j->milliseconds = (now_microseconds() - start) / 1000;
-    if (j->status != KILN_OK || cache_store(j->kernel->on_trial ? NULL : j->cache, key, *j->cubin) != KILN_OK)
-        snprintf(j->message, sizeof j->message, "%s", kiln_error_message());
-}
-
-static kiln_status report(const device_services *services, const job *j) {
-    if (j->status != KILN_OK)
-        return fail(j->status, "%s", j->message);
-    if (j->cached)
-        device_log(services, KILN_LOG_DETAIL, "found %s in the cache", j->kernel->name);
-    else
-        device_log(services, KILN_LOG_DETAIL, "compiled %s in %.0f ms", j->kernel->name, j->milliseconds);
-    if (*j->message)
-        device_log(services, KILN_LOG_DETAIL, "cannot cache %s: %s", j->kernel->name, j->message);
+static kiln_status get_cubin(compile_job *job) {
+    const wanted *w = job->data;
+    const kernel *k = job->kernel;
+    binary *cubin = &w->cubins[job->number];
+    job->cached = k->image.bytes;
+    if (job->cached)
+        return KILN_OK;
+    TRY(cuda_compiler_check(w->sm));
+    cache_key key = cuda_compile_key(k->source, w->sm);
+    job->cached = cache_load(job->cache, key, cubin);
+    if (job->cached)
+        return KILN_OK;
+    TRY(cuda_compile(k->name, k->source, w->sm, cubin));
+    compile_job_keep(job, key, *cubin);
     return KILN_OK;
 }
 
 kiln_status cuda_kernels_compile(const device_services *services, int sm, kernel *const *kernels, int count,
                                  binary *cubins) {
-    job *jobs = calloc((size_t)count + 1, sizeof *jobs);
-    if (!jobs)
-        return fail_memory();
-    int job_count = 0;
-    for (int i = 0; i < count; i++)
-        if (!kernels[i]->image.bytes)
-            jobs[job_count++] = (job){kernels[i], services->cache, sm, &cubins[i]};
-    kiln_status status = job_count ? cuda_compiler_check(sm) : KILN_OK;
-    if (status == KILN_OK)
-        pool_run(services->pool, job_count, get_cubin, jobs);
-    for (int i = 0; i < job_count && status == KILN_OK; i++)
-        status = report(services, &jobs[i]);
-    free(jobs);
-    return status;
+    return compile_side_by_side(services, kernels, count, get_cubin, &(wanted){sm, cubins});
 }
 
 /* ---- Loading them ---- */

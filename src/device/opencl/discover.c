@@ -77,6 +77,8 @@ static kiln_device_info describe(arena *a, cl_device_id id, int index) {
     bool matrix = has_word(extensions, "cl_intel_subgroup_matrix_multiply_accumulate");
     kiln_device_info info = {
         .software = has_bit(id, CL_DEVICE_TYPE, CL_DEVICE_TYPE_CPU),
+        .integrated = !has_bit(id, CL_DEVICE_TYPE, CL_DEVICE_TYPE_CPU) &&
+                      has_bit(id, CL_DEVICE_HOST_UNIFIED_MEMORY, CL_TRUE),
         .cores_count = number(id, CL_DEVICE_MAX_COMPUTE_UNITS),
         .core_frequency = number(id, CL_DEVICE_MAX_CLOCK_FREQUENCY),
         .max_work_group_size = number(id, CL_DEVICE_MAX_WORK_GROUP_SIZE),
@@ -108,11 +110,6 @@ kiln_status opencl_list(arena *a, device_infos *infos) {
     for (int i = 0; i < count; i++)
         PUSH(a, *infos, describe(a, ids[i], i));
     return KILN_OK;
-}
-
-bool opencl_is_integrated(int index) {
-    cl_device_id id = device_at(index);
-    return id && has_bit(id, CL_DEVICE_HOST_UNIFIED_MEMORY, CL_TRUE);
 }
 
 /* ---- Traits ---- */

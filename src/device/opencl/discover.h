@@ -19,5 +19,3 @@ typedef struct opencl_traits {
 kiln_status opencl_list(arena *a, device_infos *infos);
 /* Fails if the device cannot compile Kiln's kernels. */
 kiln_status opencl_traits_query(int index, opencl_traits *traits);
-/* Whether it shares the host's memory. */
-bool opencl_is_integrated(int index);

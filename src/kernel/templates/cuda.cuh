@@ -27,6 +27,10 @@ template <class T, int N> struct __align__(sizeof(T) * N) vector {
     T lanes[N];
 };
 
+template <class T, class... Lanes> DEVICE vector<T, sizeof...(Lanes)> make_vector(Lanes... lanes) {
+    return {{lanes...}};
+}
+
 // Narrow lanes stay in whole words once read; else the compiler gives each a register, and shuffles bytes.
 template <class T, int N> struct __align__(sizeof(T) * N) packed {
     static constexpr int IN_WORD = sizeof(T) < 4 && sizeof(T) * N >= 4 ? 4 / sizeof(T) : 1;
@@ -45,7 +49,7 @@ template <class T, int N> struct __align__(sizeof(T) * N) packed {
 #define ZEROS(type, width) (packed<type, width>{})
 #define LANE(v, i) v.lane(i)
 #define READ(type, width, slot, index) (*(const packed<type, width> *)(slot + index))
-#define MAKE(type, width, ...) (vector<type, width>{{__VA_ARGS__}})
+#define MAKE(type, width) make_vector<type>
 #define WRITE(type, width, slot, index, v) (*(vector<type, width> *)(slot + index) = v)
 
 DEVICE f32 from_bf16(u16 x) {
@@ -105,19 +109,7 @@ DEVICE void prefetch_bytes(const u8 *from, u32 bytes) {
 }
 #endif
 
-// These two are off by at most 1e-6, and meant for results that are rounded to 16 bits.
-DEVICE f32 quick_erf(f32 x) {
-    const f32 t = fabsf(x);
-    // The logarithm of erfc, fitted for the least greatest error.
-    const f32 power =
-        t * (-1.62788904f +
-             t * (-0.918509364f + t * (-0.148665622f + t * (0.0295900423f + t * -0.00294415769f))));
-    return __uint_as_float(__float_as_uint(1 - quick_exp2(power)) | (__float_as_uint(x) & 0x80000000u));
-}
-
-DEVICE f32 quick_tanh(f32 x) {
-    return 1 - __fdividef(2, 1 + quick_exp2(x * 2.88539008f));
-}
+#define quick_div __fdividef
 
 // Before AWAIT_PREVIOUS a kernel may read only constants, and write nothing. It lets the next kernel start
 // only after that: blocks that start any sooner are put two to a multiprocessor while others stay idle.

@@ -36,13 +36,17 @@ typedef double f64;
 #define VECTOR_f32(width) float##width
 #define VECTOR_f64(width) double##width
 #define VECTOR(type, width) VECTOR_##type(width)
-#define MAKE(type, width, ...) ((VECTOR(type, width))(__VA_ARGS__))
+// NVIDIA's compiler has no macros with any number of arguments.
+#define MAKE(type, width) (VECTOR(type, width))
 #define ZEROS(type, width) ((VECTOR(type, width))(0))
 #define LANE(v, lane) v.s##lane
 #define READ(type, width, slot, index) vload##width(0, slot + index)
 #define WRITE(type, width, slot, index, v) vstore##width(v, 0, slot + index)
 
 #define AWAIT_PREVIOUS()
+#define DEVICE static
+#define quick_exp2 exp2
+#define quick_div(a, b) ((a) / (b))
 
 static f32 from_f16(u16 x) {
     return vload_half(0, (const __private half *)&x);

@@ -1,0 +1,46 @@
+#include "device/compiling.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+void compile_job_keep(compile_job *job, cache_key key, binary made) {
+    if (cache_store(job->kernel->on_trial ? NULL : job->cache, key, made) != KILN_OK)
+        snprintf(job->message, sizeof job->message, "%s", kiln_error_message());
+}
+
+static void run_job(void *jobs, int64_t task, int worker) {
+    (void)worker;
+    compile_job *job = (compile_job *)jobs + task;
+    double start = now_microseconds();
+    job->status = job->work(job);
+    job->milliseconds = (now_microseconds() - start) / 1000;
+    if (job->status != KILN_OK)
+        snprintf(job->message, sizeof job->message, "%s", kiln_error_message());
+}
+
+static kiln_status report(const device_services *services, const compile_job *job) {
+    if (job->status != KILN_OK)
+        return fail(job->status, "%s", job->message);
+    if (!job->cached)
+        device_log(services, KILN_LOG_DETAIL, "compiled %s in %.0f ms", job->kernel->name, job->milliseconds);
+    else if (!job->kernel->image.bytes)
+        device_log(services, KILN_LOG_DETAIL, "found %s in the cache", job->kernel->name);
+    if (*job->message)
+        device_log(services, KILN_LOG_DETAIL, "cannot cache %s: %s", job->kernel->name, job->message);
+    return KILN_OK;
+}
+
+kiln_status compile_side_by_side(const device_services *services, kernel *const *kernels, int count,
+                                 kiln_status (*work)(compile_job *job), void *data) {
+    compile_job *jobs = calloc((size_t)count + 1, sizeof *jobs);
+    if (!jobs)
+        return fail_memory();
+    for (int i = 0; i < count; i++)
+        jobs[i] = (compile_job){kernels[i], i, data, services->cache, .work = work};
+    pool_run(services->pool, count, run_job, jobs);
+    kiln_status status = KILN_OK;
+    for (int i = 0; i < count && status == KILN_OK; i++)
+        status = report(services, &jobs[i]);
+    free(jobs);
+    return status;
+}

@@ -1,0 +1,24 @@
+/* Compiling kernels side by side on the pool, for APIs whose compilers allow that. */
+#pragma once
+
+#include "device/device.h"
+
+typedef struct compile_job {
+    kernel *kernel;
+    int number;
+    void *data;
+    const char *cache;
+    bool cached; /* set it if nothing had to be compiled */
+
+    kiln_status (*work)(struct compile_job *job);
+    kiln_status status;
+    double milliseconds;
+    /* Why working or else storing failed: a pool thread's own message is out of the caller's reach. */
+    char message[ERROR_MESSAGE_SIZE];
+} compile_job;
+
+/* Calls `work` for each kernel, logs what became of them, and returns the first failure. */
+kiln_status compile_side_by_side(const device_services *services, kernel *const *kernels, int count,
+                                 kiln_status (*work)(compile_job *job), void *data);
+/* Puts what was made in the cache, unless the kernel is on trial. */
+void compile_job_keep(compile_job *job, cache_key key, binary made);

@@ -1,0 +1,105 @@
+/* Which of EGL's devices have OpenGL 4.3, and what each can do. */
+#include <stdio.h>
+#include <string.h>
+
+#include "device/opengl/device.h"
+#include "device/shaders.h"
+
+enum { MAX_DEVICES = 32, MAX_SLOTS = 16 };
+
+typedef struct found {
+    void *egl_device;
+    kiln_device_info info;
+    target target;
+    cache_key identity;
+} found;
+
+/* Asking takes a context, which is slow to make; so it is done once. */
+static found devices[MAX_DEVICES];
+static int device_count;
+
+static int64_t number(unsigned name) {
+    int64_t value = KILN_UNKNOWN;
+    opengl.glGetInteger64v(name, &value);
+    return value;
+}
+
+static bool has_extension(const char *name) {
+    for (unsigned i = 0; i < number(GL_NUM_EXTENSIONS); i++)
+        if (!strcmp(opengl.glGetStringi(GL_EXTENSIONS, i), name))
+            return true;
+    return false;
+}
+
+static void describe(found *f, int index) {
+    const char *kind = opengl.eglQueryDeviceStringEXT(f->egl_device, EGL_EXTENSIONS);
+    const char *name = opengl.glGetString(GL_RENDERER);
+    bool software = (kind && strstr(kind, "EGL_MESA_device_software")) || strstr(name, "llvmpipe");
+    /* llvmpipe has the extension, and answers with noise. */
+    int64_t memory = !software && has_extension("GL_NVX_gpu_memory_info")
+                         ? 1024 * number(GL_GPU_MEMORY_INFO_DEDICATED_VIDMEM_NVX)
+                         : -1;
+    f->info = (kiln_device_info){
+        .software = software,
+        .integrated = !software && memory <= 0,
+        .cores_count = has_extension("GL_NV_shader_thread_group") ? number(GL_SM_COUNT_NV) : KILN_UNKNOWN,
+        .core_frequency = KILN_UNKNOWN,
+        .max_work_group_size = number(GL_MAX_COMPUTE_WORK_GROUP_INVOCATIONS),
+        .max_local_mem_size = number(GL_MAX_COMPUTE_SHARED_MEMORY_SIZE),
+        .max_global_mem_size = memory > 0 ? memory : KILN_UNKNOWN,
+        .max_alloc_mem_size = KILN_UNKNOWN,
+        .max_image2d_width = number(GL_MAX_TEXTURE_SIZE),
+        .max_image2d_height = number(GL_MAX_TEXTURE_SIZE),
+        .supports_fp16 = has_extension("GL_NV_gpu_shader5") || has_extension("GL_AMD_gpu_shader_half_float"),
+        .supports_fp16_denorms = KILN_UNKNOWN,
+        .supports_subgroups_short = KILN_UNKNOWN,
+        .supports_image = true,
+        .supports_imad = KILN_UNKNOWN,
+        .supports_immad = KILN_UNKNOWN,
+    };
+    snprintf(f->info.id, sizeof f->info.id, "opengl:%d", index);
+    snprintf(f->info.name, sizeof f->info.name, "%s", name);
+    f->target = shader_target(DIALECT_OPENGL, &f->info, (size_t)number(GL_MAX_SHADER_STORAGE_BLOCK_SIZE));
+    f->target.max_slots = (int)MIN(number(GL_MAX_COMPUTE_SHADER_STORAGE_BLOCKS), MAX_SLOTS);
+    f->target.max_sizes = MAX_SHADER_SIZES;
+    f->target.has_double = true;
+    f->identity = cache_key_add(cache_key_add((cache_key){0}, name), opengl.glGetString(GL_VERSION));
+}
+
+static void find_devices(void) {
+    void *all[MAX_DEVICES];
+    int count = 0;
+    if (!opengl.eglQueryDevicesEXT(MAX_DEVICES, all, &count))
+        return;
+    for (int i = 0; i < count; i++) {
+        opengl_context context;
+        opengl_visit visit;
+        if (opengl_context_create(all[i], &context) == KILN_OK && opengl_enter(&context, &visit) == KILN_OK) {
+            devices[device_count].egl_device = all[i];
+            describe(&devices[device_count], device_count);
+            device_count++;
+            opengl_leave(&visit);
+        }
+        opengl_context_free(&context);
+    }
+}
+
+kiln_status opengl_list(arena *a, device_infos *infos) {
+    static _Atomic bool done;
+    TRY(opengl_load());
+    run_once(&done, find_devices);
+    if (device_count == 0)
+        return fail(KILN_ERROR_DEVICE, "EGL offers no device with OpenGL 4.3; install a GPU's OpenGL driver");
+    for (int i = 0; i < device_count; i++)
+        PUSH(a, *infos, devices[i].info);
+    return KILN_OK;
+}
+
+kiln_status opengl_connect(opengl_device *o, int index) {
+    const found *f = &devices[index];
+    o->identity = f->identity;
+    o->base.target = f->target;
+    o->base.driver = f->identity.low;
+    snprintf(o->base.architecture, sizeof o->base.architecture, "%s", f->info.name);
+    return opengl_context_create(f->egl_device, &o->context);
+}
