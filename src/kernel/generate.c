@@ -13,15 +13,29 @@ enum { NEAR_ELEMENTS = 4 };
 enum { LOOP_EFFORT = 32 };    /* for each turn, which waits for memory */
 enum { LEAST_THREADS = 384 }; /* that a multiprocessor's registers must have room for */
 
+/* An attention whose batch and length both change. Its tiles must suit the length, whatever the batch. */
+static bool has_free_length(const group *gr) {
+    return gr->kind == GROUP_ATTENTION && !ex_is_constant(axes_count(gr->graph, &gr->batch)) &&
+           !ex_is_constant(axes_count(gr->graph, &gr->rows));
+}
+
+/* All that there are, but for a constant factor such as the heads. */
+static expr query_count(const group *gr) {
+    expr batch = axes_count(gr->graph, &gr->batch);
+    return ex_floordivi(ex_mul(batch, axes_count(gr->graph, &gr->rows)), batch->lo);
+}
+
 expr steering_size(const group *gr) {
-    graph *g = gr->graph;
-    expr rows = axes_count(g, &gr->rows), batch = axes_count(g, &gr->batch),
-         columns = axes_count(g, &gr->columns);
-    /* For attention, all the queries there are stand for its three sizes. */
-    expr size = gr->kind == GROUP_ATTENTION ? ex_floordivi(ex_mul(batch, rows), batch->lo)
-                : ex_is_constant(rows)      ? columns
-                                            : rows;
+    expr rows = axes_count(gr->graph, &gr->rows);
+    expr size = !ex_is_constant(rows)         ? rows
+                : gr->kind == GROUP_ATTENTION ? query_count(gr)
+                                              : axes_count(gr->graph, &gr->columns);
     return gr->kind == GROUP_LOOP || ex_is_constant(size) ? NULL : size;
+}
+
+int64_t steered_size(const group *gr, int zoom) {
+    static const int64_t lengths[ZOOMS] = {320, 160, 32};
+    return has_free_length(gr) ? lengths[zoom] : typical_size(steering_size(gr), zoom);
 }
 
 int64_t typical_size(expr size, int zoom) {
@@ -35,12 +49,10 @@ int64_t typical_size(expr size, int zoom) {
 
 attention_sizes typical_attention(const group *gr, int zoom) {
     graph *g = gr->graph;
-    expr steering = steering_size(gr), rows = axes_count(g, &gr->rows), keys = axes_count(g, &gr->keys),
-         batch = axes_count(g, &gr->batch);
-    int64_t queries = steering ? typical_size(steering, zoom) : rows->value.i;
-    attention_sizes sizes = {.rows = ex_is_constant(rows)    ? rows->value.i
-                                     : ex_is_constant(batch) ? queries
-                                                             : MIN(queries, 256)};
+    expr rows = axes_count(g, &gr->rows), keys = axes_count(g, &gr->keys), batch = axes_count(g, &gr->batch);
+    int64_t queries = typical_size(query_count(gr), has_free_length(gr) ? MIDDLE_ZOOM : zoom);
+    attention_sizes sizes = {.rows =
+                                 ex_is_constant(rows) ? rows->value.i : MIN(queries, steered_size(gr, zoom))};
     sizes.keys = ex_is_constant(keys) ? keys->value.i : MAX(sizes.rows, ex_is_constant(rows) ? 256 : 32);
     sizes.batch = ceil_div(queries * batch->lo, sizes.rows);
     return sizes;

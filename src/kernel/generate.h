@@ -62,6 +62,8 @@ expr steering_size(const group *gr);
  * size but fast only for some; it gives the class's largest, halved `zoom` times. */
 enum { ZOOMS = 3, MIDDLE_ZOOM = 1 };
 int64_t typical_size(expr size, int zoom);
+/* The steering size that a zoom is for. */
+int64_t steered_size(const group *gr, int zoom);
 /* At least one, and the likely best first. Each gives right results for all sizes that the guards allow. */
 candidates list_schedules(const group *gr, const target *t, int zoom);
 /* An `independent` kernel may run beside the one before it, which must not itself be one. */

@@ -74,7 +74,7 @@ static void generate_step(const device_store *shared, step *s) {
             continue;
         s = s->smaller = COPY(s->group->graph->arena, step, s, 1);
         s->zoom = zoom;
-        s->size = typical_size(s->steering, zoom);
+        s->size = steered_size(s->group, zoom);
         untuned = list.items[0].schedule;
         take_schedule(shared, s, list);
     }
