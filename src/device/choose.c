@@ -143,12 +143,9 @@ static kiln_status open_in(request *r, const api_entry *entry, int index) {
         return fail(KILN_ERROR_DEVICE, "it has no integrated GPU");
     if (index == PREFERRED_HARDWARE && infos.items[chosen].software)
         return fail(KILN_ERROR_DEVICE, "its devices are software; install a GPU's driver");
-    if (entry->check_compiler && !r->services->bundled) {
-        /* A device that was asked for by name may yet be given bundles. */
-        kiln_status status = entry->check_compiler(chosen);
-        if (status != KILN_OK && index < PREFERRED)
-            return status;
-    }
+    /* A device that was asked for by name may yet be given bundles. */
+    if (entry->check_compiler && !r->services->bundled && index < PREFERRED)
+        TRY(entry->check_compiler(chosen));
     device *d = NULL;
     TRY(entry->api->open(chosen, r->services, &d));
     d->api = entry->api;

@@ -105,6 +105,16 @@ static double streamed(const schedule *s, const gemm_work *w, const target *t) {
     return starting + 550 + fmax(in_turn, side_by_side + product + finishing);
 }
 
+/* How many work groups the busiest multiprocessor gets. */
+static double busiest_share(double groups, int cluster, size_t shared_bytes, const target *t) {
+    /* The last kernel's stragglers push a nearly full wave onto shared multiprocessors, and clusters cannot
+     * use what is left over in each part of the chip. */
+    int usable = cluster > 2                                   ? t->cores * 7 / 8
+                 : t->overlaps && leaves_room(shared_bytes, t) ? t->cores * 32 / 33
+                                                               : t->cores;
+    return ceil(groups / (groups > t->cores ? t->cores : usable));
+}
+
 static double tile_by_tile(const schedule *s, const gemm_work *w, const target *t) {
     size_t bytes = shared_claim(s, (size_t)gemm_memory_of(s, w).bytes, t);
     double share = busiest_share((double)(gemm_tiles(s, w) * s->split), s->split, bytes, t);

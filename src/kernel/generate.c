@@ -1,5 +1,4 @@
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 
 #include "kernel/schedule.h"
@@ -88,15 +87,6 @@ size_t shared_claim(const schedule *s, size_t bytes, const target *t) {
 int register_limit(int threads, int groups) {
     /* Warps are dealt out to four quarters of 512 registers a lane. */
     return (int)MIN(255, 512 / ceil_div((int64_t)groups * threads, 128) / 8 * 8);
-}
-
-double busiest_share(double groups, int cluster, size_t shared_bytes, const target *t) {
-    /* The last kernel's stragglers push a nearly full wave onto shared multiprocessors, and clusters cannot
-     * use what is left over in each part of the chip. */
-    int usable = cluster > 2                                   ? t->cores * 7 / 8
-                 : t->overlaps && leaves_room(shared_bytes, t) ? t->cores * 32 / 33
-                                                               : t->cores;
-    return ceil(groups / (groups > t->cores ? t->cores : usable));
 }
 
 code code_start(expr groups, int threads, expr ids[2]) {

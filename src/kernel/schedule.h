@@ -24,9 +24,8 @@ typedef struct attention_sizes {
 attention_sizes typical_attention(const group *gr, int zoom);
 /* True if `operand` is read close by for the next value of `variable`. */
 bool neighbours_are_near(expr operand, expr variable);
-/* How many work groups the busiest multiprocessor gets. */
-double busiest_share(double groups, int cluster, size_t shared_bytes, const target *t);
-/* True if two such work groups, of this kernel or of its neighbour, fit one multiprocessor. */
+/* True if two work groups with that much shared memory, of this kernel or of its neighbour, fit one
+ * multiprocessor. */
 bool leaves_room(size_t shared_bytes, const target *t);
 
 /* How many work groups fit one multiprocessor, counting up to 4. */
